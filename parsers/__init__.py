@@ -1,0 +1,1 @@
+"""Text in; rows, events and config out. Knows no store and no screen."""

@@ -1,0 +1,130 @@
+"""Splits a block of a log into lines, drops the noise, and converts same-shaped lines column by column.
+
+This holds no parser state, so blocks can be prepared on other threads while the parser works.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from parsers.cells import Field
+from parsers.clean import MAX_LINE
+from parsers.rulebook import Rulebook
+from parsers.schema import Array
+from parsers.shapes import SECONDS, Plan, Planner, Verdict, planner
+from parsers.stretches import Column, Stretches, find_stretches
+
+_CACHE_SIZED = 1 << 17
+_SIEVE_FROM = 400  # shapes; below this, compiling the sieve costs more than it saves
+
+
+@dataclass
+class Block:
+    """Whole lines of a log. Line `i` is `data[starts[i]:ends[i]]`; `\\r` ends a line as `\\n` does."""
+
+    data: bytes
+    starts: Array
+    ends: Array
+    newlines: Array  # for each line, and for the end, the number of `\n` before it
+    wanted: Array  # the lines that some rule may want
+    stretches: Stretches | None = None
+
+    def line(self, index: int) -> bytes:
+        return self.data[self.starts[index] : self.ends[index]]
+
+
+def prepare(data: bytes, rulebook: Rulebook, *, columnar: bool = True) -> Block:
+    """`data` must end in a line end. With `columnar` off, every line goes to the rules."""
+    raw = np.frombuffer(data, np.uint8)
+    shapes, ends = _shapes_and_ends(raw)
+    bounds = np.concatenate([[0], ends + 1]).astype(np.int32)
+    newlines = np.concatenate([[0], np.cumsum(raw[ends] == 10)])
+    block = Block(data, bounds[:-1], ends, newlines, np.flatnonzero(ends > bounds[:-1]))
+    if not columnar:
+        return block
+    lines = pa.Array.from_buffers(pa.binary(), len(ends), [None, pa.py_buffer(bounds), pa.py_buffer(shapes)])
+    encoded = lines.dictionary_encode()
+    shape_of = encoded.indices.to_numpy()
+    plan_of_shape, plans = _judge_shapes(block, shape_of, encoded.dictionary, planner(rulebook))
+    plan_of = plan_of_shape[shape_of]
+    block.wanted = np.flatnonzero(plan_of >= -1)
+    if plans:
+        plan_of = plan_of[block.wanted]
+        starts = block.starts[block.wanted]
+        _apply_guards(raw, starts, plan_of, plans)
+        try:
+            block.stretches = find_stretches(plan_of, plans, _convert(data, starts, plan_of, plans))
+        except pa.ArrowInvalid:
+            return block  # an impossible date, say: the lines are read singly
+    return block
+
+
+def _shapes_and_ends(raw: Array) -> tuple[Array, Array]:
+    """The bytes with every digit turned into 0, and the positions of the line ends."""
+    shapes, ends = np.empty_like(raw), [np.empty(0, np.int64)]
+    for start in range(0, len(raw), _CACHE_SIZED):
+        piece = raw[start : start + _CACHE_SIZED]
+        digits = piece - np.uint8(48)
+        digits *= (digits < 10).view(np.uint8)
+        np.subtract(piece, digits, out=shapes[start : start + _CACHE_SIZED])
+        ends.append(np.flatnonzero(piece <= 13) + start)
+    controls = np.concatenate(ends)
+    return shapes, controls[(raw[controls] == 10) | (raw[controls] == 13)]
+
+
+def _judge_shapes(block: Block, shape_of: Array, shapes: pa.Array, planner: Planner) -> tuple[Array, list[Plan]]:
+    """For each shape the index of its plan, -1 to read it singly, or -2 for noise."""
+    chosen = np.arange(len(shapes))
+    if len(shapes) >= _SIEVE_FROM:
+        found = pc.or_(pc.match_substring_regex(shapes, planner.sieve), pc.greater(pc.binary_length(shapes), MAX_LINE))
+        chosen = np.flatnonzero(found.to_numpy(zero_copy_only=False))
+        shapes = shapes.filter(found)
+    plan_of = np.full(shape_of.max() + 1, -2, np.int32)
+    sample = np.empty(len(plan_of), np.int64)
+    sample[shape_of] = np.arange(len(shape_of))
+    plans: list[Plan] = []
+    for index, shape in zip(chosen.tolist(), shapes.to_pylist(), strict=True):
+        verdict = planner.known.get(shape) or planner.judge(shape, block.line(sample[index]))
+        if isinstance(verdict, Plan):
+            plan_of[index] = len(plans)
+            plans.append(verdict)
+        elif verdict is Verdict.SINGLY:
+            plan_of[index] = -1
+    return plan_of, plans
+
+
+def _apply_guards(raw: Array, starts: Array, plan_of: Array, plans: list[Plan]) -> None:
+    for index, plan in enumerate(plans):
+        if plan.guards:
+            lines = np.flatnonzero(plan_of == index)
+            places, expected = np.array(plan.guards).T
+            plan_of[lines[(raw[starts[lines, None] + places] != expected).any(axis=1)]] = -1
+
+
+def _convert(data: bytes, starts: Array, plan_of: Array, plans: list[Plan]) -> list[Column]:
+    # One row more than there are plans, left empty, is what index -1 finds.
+    spans: dict[Field, Array] = {}
+    for index, plan in enumerate(plans):
+        for field, span in plan.spans.items():
+            if (table := spans.get(field)) is None:
+                table = spans[field] = np.zeros((len(plans) + 1, 2), np.int32)
+            table[index] = span
+    buffer, columns = pa.py_buffer(data), []
+    for field, table in spans.items():
+        lines = np.flatnonzero((table[:, 1] > 0)[plan_of])
+        if len(lines):
+            bounds = table.take(plan_of[lines], axis=0) + starts[lines, None]
+            kind = pa.timestamp("us") if field.name == SECONDS else pa.float64()
+            with np.errstate(all="ignore"):
+                columns.append(Column(field, lines, field.convert(_cast(buffer, bounds.ravel(), kind))))
+    return columns
+
+
+def _cast(buffer: pa.Buffer, bounds: Array, kind: pa.DataType) -> Array:
+    """Parse the text between each pair of bounds, in place: what lies between the pairs is marked null."""
+    count = len(bounds) - 1
+    every_other = pa.py_buffer(b"\x55" * (count // 8 + 1))
+    parsed = pa.Array.from_buffers(pa.string(), count, [every_other, pa.py_buffer(bounds), buffer]).cast(kind)
+    return np.frombuffer(parsed.buffers()[1], np.float64 if kind == pa.float64() else np.int64, count)[::2]

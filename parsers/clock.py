@@ -1,0 +1,44 @@
+"""Times and durations as logs print them. A time is microseconds since 1970 on a clock with no zone."""
+
+import re
+from datetime import datetime, timedelta
+
+EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+_STAMP = re.compile(r"(?<!\d)(\d{4}[-/]\d\d[-/]\d\d[ T_]\d\d:\d\d:\d\d)(?:[.,](\d{1,6}))?", re.ASCII)
+_CLOCK_DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,6}):(\d\d):(\d\d)")
+_UNIT_DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([dhms])\b")
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_REACH = 200
+
+
+def to_micros(moment: datetime) -> int:
+    return (moment - EPOCH) // _MICROSECOND
+
+
+def to_datetime(micros: int) -> datetime:
+    return EPOCH + micros * _MICROSECOND
+
+
+def last_stamp(text: str, end: int) -> re.Match[str] | None:
+    """The stamp nearest before `end`: the trainer's own, where a logger or launcher put another in front."""
+    found = list(_STAMP.finditer(text, max(0, end - _REACH), end))
+    return found[-1] if found else None
+
+
+def stamp_time(stamp: re.Match[str] | None) -> int | None:
+    if stamp is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(stamp[1].replace("/", "-"))
+    except ValueError:
+        return None
+    return to_micros(moment) + int((stamp[2] or "").ljust(6, "0"))
+
+
+def duration_s(text: str) -> float | None:
+    """Seconds in `1 day, 2:15:17` or `3h 58m 59s`."""
+    if match := _CLOCK_DURATION.fullmatch(text):
+        return float(sum(int(part or 0) * unit for part, unit in zip(match.groups(), _SECONDS.values(), strict=True)))
+    parts = _UNIT_DURATION.findall(text)
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts) if parts else None

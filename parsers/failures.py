@@ -1,0 +1,144 @@
+"""Collects the lines that may explain a failure. Which of them is to blame is decided later, across all files."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from parsers.base import Format, rule
+from parsers.clean import Line
+from parsers.recorder import Recorder, excerpt
+from parsers.records import Clue
+from parsers.signatures import ROLES, Signature
+
+_HARMLESS = re.compile(r"NCCL INFO|Retrying \(Retry|^\s{2,}(?:raise |assert |logger\.|print\()")
+_NAME = r"[A-Za-z_][\w.]{0,120}"
+# Ranks interleave their tracebacks, so a well-known kind of name counts anywhere in a line.
+_NAMED_ERROR = re.compile(rf"(?<![\w.]){_NAME}?(?:Error|Exception|StopIteration)(?:: |:?$|(?=\\n['\"]\]))|^Exception\b")
+_OTHER_ERROR = re.compile(r"(?:[a-z_]\w{0,60}\.){0,12}[A-Z][a-z]\w{1,60}(?:: |$)")
+_RANK = re.compile(r"on rank (\d{1,9})|Rank (\d{1,9}), node ([\w.-]{1,64})")
+_CULPRIT = re.compile(r"\s*(host|rank) +: (\S{1,64})")
+_REMEDY = "Read the traceback above this line."
+_PATIENCE = 40  # lines without a stack frame before a traceback counts as cut off
+
+
+@dataclass
+class Failures(Format):
+    signatures: ClassVar[Sequence[Signature]] = ()
+
+    open_tracebacks: int = 0
+    patience: int = 0
+    after_frame: bool = False
+    packages: str = ""  # where the latest stack frames were
+    ignored: bool = False
+    chained: bool = False
+    culprit_lines: int = 0
+
+    @rule(("Exception ignored", "--- Logging error ---", "Exception in thread", "Error in atexit"))
+    def not_fatal(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        self.ignored = True
+
+    @rule(("During handling of the above exception", "The above exception was the direct cause"))
+    def chain(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        self.chained = True
+
+    @rule("Traceback (most recent call last)")
+    def traceback(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        self.open_tracebacks += 1
+        self.patience, self.listening = _PATIENCE, True
+        self._read_traceback(log, line, match.end())
+
+    @rule("Root Cause (first observed failure)")
+    def launcher_report(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        if not log.attempt.culprit:
+            self.culprit_lines, self.listening = 6, True
+
+    def overhear(self, log: Recorder, line: Line) -> bool:
+        if self.culprit_lines:
+            self.culprit_lines -= 1
+            if found := _CULPRIT.match(line.text):
+                log.attempt.culprit[found[1]] = int(found[2]) if found[2].isdecimal() else found[2]
+        if self.open_tracebacks and "Traceback (most" not in line.text:
+            self._read_traceback(log, line, 0)
+        self.listening = bool(self.open_tracebacks or self.culprit_lines)
+        return False
+
+    def _read_traceback(self, log: Recorder, line: Line, start: int) -> None:
+        text = line.text
+        self.patience = _PATIENCE if 'File "' in text else self.patience - 1
+        if 'File "' in text:
+            self.packages = (self.packages + text[:200])[-2000:]
+        error = None
+        if not text.startswith("   "):
+            listed = text.rfind("', '") + 4 if text.endswith("\\n']") else 0  # a traceback printed as a list
+            error = _NAMED_ERROR.search(text, max(start, listed)) if listed or 'File "' not in text else None
+            error = error or (_OTHER_ERROR.match(text) if self.after_frame else None)
+        self.after_frame = text.startswith("  ")
+        if error and "Warning" not in error[0]:
+            self.open_tracebacks -= 1
+            self._exception(log, line, error.start())
+        elif "KeyboardInterrupt" in text:
+            self.open_tracebacks -= 1
+        if self.patience <= 0:
+            self.open_tracebacks = 0
+
+    def _exception(self, log: Recorder, line: Line, start: int) -> None:
+        ignored, chained, self.ignored, self.chained = self.ignored, self.chained, False, False
+        if self._identify(line):
+            return
+        log.event("exception", line, log.attempt.position, start=start)
+        if ignored:
+            return
+        clue = _clue(log, line, "exception", "exception", _REMEDY, start)
+        clue.message = clue.message.removesuffix("\\n']")
+        if chained:  # the last exception of a chain is the one that ended the job
+            log.attempt.clues = [c for c in log.attempt.clues if (c.kind, c.rank) != ("exception", clue.rank)]
+        log.suspect(clue)
+
+    def _identify(self, line: Line) -> tuple[Signature, int, dict[str, str]] | None:
+        if _HARMLESS.search(line.text):
+            return None
+        hits = [(known, *hit) for known in self.signatures if (hit := known.find(line.text, self.packages))]
+        return min(hits, key=lambda hit: ROLES.index(hit[0].role), default=None)
+
+    def signature(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        found = self._identify(line)
+        if found is None:
+            return
+        signature, phrase, groups = found
+        if signature.role == "warning":
+            log.attempt.advice[signature.kind] = signature.remedy
+            return
+        start = 0 if phrase < 250 else phrase - 40
+        if signature.event:
+            log.event(signature.event, line, log.attempt.position, start=start)
+        clue = _clue(log, line, signature.kind, signature.role, signature.remedy, start)
+        clue.blames = signature.blames
+        clue.host = groups.get("host") or (clue.host if signature.blames else None)
+        if (groups.get("rank") or "").isdecimal():
+            clue.rank = int(groups["rank"])
+        log.suspect(clue)
+
+
+def _clue(log: Recorder, line: Line, kind: str, role: str, remedy: str, start: int) -> Clue:
+    time = line.time(start + 200)
+    log.clock(time)
+    clue = Clue(kind, role, excerpt(line.text, start), remedy, line.number, line.offset, log.attempt.position)
+    clue.time, clue.rank, clue.host = time or line.arrival, line.rank, line.host
+    if named := _RANK.search(line.text):
+        clue.rank, clue.host = int(named[1] or named[2]), named[3] or clue.host
+    return clue
+
+
+def failures_format(known: Sequence[Signature]) -> type[Format]:
+    """The format that looks for these signatures."""
+
+    @dataclass
+    class Signatures(Failures):
+        signatures = known
+
+        @rule(tuple(phrase for signature in known for phrase in signature.text), "^")
+        def signature(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+            super().signature(log, line, match)
+
+    return Signatures

@@ -1,0 +1,118 @@
+"""DeepSpeed-Chat's scripts. Their steps count from 0 in each epoch; rows use the engine's numbering."""
+
+import re
+from dataclasses import dataclass
+
+from parsers.base import Level, rule
+from parsers.cells import NUMBER, Table
+from parsers.clean import Line
+from parsers.counting import EpochCounter
+from parsers.recorder import Recorder
+from parsers.records import ReadAgain
+from parsers.schema import Values
+
+PPO_KEYS = Table(
+    {
+        "act_loss": "loss",
+        "actor loss": "loss",
+        "cri_loss": "critic_loss",
+        "critic loss": "critic_loss",
+        "unsuper_loss": "unsupervised_loss",
+        "unsupervised loss": "unsupervised_loss",
+        "ppo_ep": None,
+        "ppo epoch": None,
+    }
+)
+SPEED_KEYS = Table(
+    {
+        "latency": "step_time_s",
+        "e2e latency": "step_time_s",
+        "tflops": "tflops_per_gpu",
+        "samples/sec": "samples_per_s",
+        "cursamplespersec": "samples_per_s",
+        "total seq. length": "_length",
+        "batch size": None,
+    }
+)
+REWARD_KEYS = Table({"average reward score": "reward", "ema reward score": "reward_ema"})
+VALIDATION_KEYS = Table({"loss": "eval_loss"}, prefix="eval/")
+
+
+@dataclass
+class DeepSpeedChat(EpochCounter):
+    name = "deepspeed"
+    level = Level.TRAINER
+    every_rank = True
+
+    length: int | None = None
+    epochs_done: int | None = None
+    losses: list[float] | None = None  # the step, and the sum and number of its ranks' and micro-batches' losses
+
+    @rule("Beginning of Epoch", r"Beginning of Epoch \d{1,9}/(\d{1,9}), Total \w{1,20} Batches (\d{1,12})")
+    def epoch_start(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        self.length = int(match[2])
+        log.configure({"total_steps": int(match[1]) * self.length // self._accumulation(log)}, weak=True)
+
+    @rule(", loss = ", rf"Epoch: (\d{{1,9}}), Step: (\d{{1,12}}), Rank: \d{{1,9}}, loss = ({NUMBER})")
+    def rank_loss(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        batch = self.running(int(match[2]), int(match[1]), self.length, 0)
+        step, loss = batch // self._accumulation(log) + 1, float(match[3])
+        if self.report(log, line, step, {"epoch": int(match[1]), "loss": loss}):
+            _, total, count = self.losses if self.losses and self.losses[0] == step else (step, 0, 0)
+            self.losses = [step, total + loss, count + 1]
+            log.attach(line, {"loss": (total + loss) / (count + 1)}, replace=True)
+
+    @rule("/micro_step=", r"\bepoch=(\d{1,9})/micro_step=(\d{1,12})/global_step=(\d{1,12})")
+    def engine_count(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        """With no config dump, the engine's timer is the first sign of how many micro-batches make a step."""
+        if self.losses and not int(match[1]) and int(match[3]) and "accumulation" not in log.hints:
+            ratio = round(int(match[2]) / int(match[3]))
+            if ratio > 1 and ratio != self._accumulation(log):
+                raise ReadAgain(log.hints | {"accumulation": ratio})
+
+    @rule(
+        ("act_loss", "Actor Loss"),
+        r"[Ee]poch: (?P<epoch>\d{1,9}) ?\| ?[Ss]tep: (?P<step>\d{1,12}) ?\|(?P<cells>.*)",
+        cells=PPO_KEYS,
+    )
+    def ppo(self, log: Recorder, line: Line, values: Values) -> None:
+        self.report(log, line, self.running(int(values["step"]), values["epoch"], self.length, 0) + 1, values)
+
+    @rule("End-to-End => ", r"End-to-End => (?P<cells>.*)", cells=SPEED_KEYS)
+    def speed(self, log: Recorder, line: Line, values: Values) -> None:
+        log.attach(line, values, replace=True)  # the engine's rate leaves out generation
+        log.configure({"seq_length": values.get("_length")})
+
+    @rule("|E2E latency=", r"\|E2E latency=.*", cells=SPEED_KEYS)
+    def speed_ahead(self, log: Recorder, line: Line, values: Values) -> None:
+        log.upcoming(values)
+
+    @rule("average reward score: ", r"[Aa]verage reward score: .*", cells=REWARD_KEYS)
+    def reward(self, log: Recorder, line: Line, values: Values) -> None:
+        log.attach(line, values)
+
+    @rule("Model Parameters: ", r"^Model Parameters: (\d{1,5}\.\d{1,9}) B, .{0,200}Sequence Length: (\d{1,9})")
+    def model(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.configure({"parameters": round(float(match[1]) * 1e9), "seq_length": int(match[2])})
+
+    @rule("***** Evaluating ", r"\* Evaluating \w{1,20}, Epoch (\d{1,9})/")
+    def evaluating(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        self.epochs_done = int(match[1])
+
+    @rule(("ppl: ", "chosen: "), rf"^(?:ppl|chosen): {NUMBER}.*", cells=VALIDATION_KEYS)
+    def validation(self, log: Recorder, line: Line, values: Values) -> None:
+        known = self.epochs_done is not None and (self.length or not self.epochs_done)
+        step = (self.epochs_done or 0) * (self.length or 0) // self._accumulation(log) if known else None
+        self.epochs_done, last = None, log.attempt.last_step
+        if self.losses or step is None:
+            step = last or 0
+        if "eval_loss" in values or step == last:
+            log.evaluate(line, values, step)
+
+    @rule(" with loss ", rf"^Epoch \d{{1,9}}/\d{{1,9}} with loss ({NUMBER})")
+    def epoch_mean(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.attach(line, {"epoch_mean_loss": float(match[1])})
+
+    def _accumulation(self, log: Recorder) -> int:
+        found = log.hints.get("accumulation", log.attempt.config.get("gradient_accumulation_steps"))
+        return found if isinstance(found, int) and found > 0 else 1

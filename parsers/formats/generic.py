@@ -1,0 +1,142 @@
+"""A script's own lines: anything that names a step or an epoch, and a loss."""
+
+import re
+from dataclasses import dataclass
+
+from parsers.base import Level, Role, rule
+from parsers.cells import EPOCH, ITEM, STEP, TOTAL, Field, Slot, Table, flatten, frame_slots, json_object
+from parsers.clean import Line
+from parsers.counting import BarCounter, EpochCounter
+from parsers.recorder import UNREADABLE, Recorder
+from parsers.schema import Values
+
+
+def _names(field: str | Field, keys: str) -> dict[str, str | Field]:
+    return dict.fromkeys(keys.split(", "), field)
+
+
+# Keys are compared with `_`, `-` and `/` read as spaces.
+KEYS = {
+    **_names(STEP, "step, steps, global step, train step, iter, iters, iteration, it, update, num updates"),
+    **_names(Field("_batch", of="_batches"), "batch, batch idx"),
+    **_names(EPOCH, "epoch, ep"),
+    **_names("loss", "loss, train loss, training loss, loss train, train loss step"),
+    **_names("_other_loss", "total loss, lm loss, avg loss, average loss, mean loss, running loss"),
+    **_names("eval_loss", "val loss, valid loss, validation loss, eval loss, dev loss, loss val"),
+    **_names("test_loss", "test loss"),
+    **_names("lr", "lr, learning rate"),
+    **_names("grad_norm", "grad norm, gradnorm, gnorm"),
+    **_names("loss_scale", "loss scale"),
+    **_names("step_time_s", "step time, step time s, iter time, time step, time iter, s it, s step, sec step, dt"),
+    **_names(Field("step_time_s", 1e-3), "ms step, ms batch, ms it, ms iter, step time ms"),
+    **_names("samples_per_s", "samples s, samples sec, samples per s, samples per sec, samples per second"),
+    **_names("tokens_per_s", "tokens s, tokens sec, tok s, tok sec, tokens per s, tokens per sec, tokens per second"),
+    **_names("_unix_time", "timestamp"),
+}
+# Words that may stand before a key without changing its meaning.
+_LEADS = re.compile(r"^(?:(?:[A-Z]{4,8}|>+|-+|=+|#+|\*+|(?i:at|train|training|current|validate|validation|eval|val|test)) )+")
+_NOT_A_STEP = re.compile(
+    r"""(?:Warning|Error|Exception)\b|\bWARN|\bERROR\b|File "|\.{4}| --[a-z]|(?:Namespace|Config|Arguments)\("""
+    r"|^ {4,}\S+ = |(?i:\b(?:best|sav(?:ed|ing)|load(?:ed|ing)|resum\w+)\b(?=.*loss))|[\w']_(?:steps|interval|epochs)['\"]?[=:]"
+)
+_PHASE = re.compile(r"(?i)(?<![\w./-])(?:(train)\w{0,5}|(val|valid\w{0,6}|eval\w{0,7}|dev)|(test)\w{0,3})(?![\w./-])")
+_BRACKETED = re.compile(r"\[ {0,9}(\d{1,12})/ {0,9}(\d{1,12})\]")
+_GARBLED = re.compile(r"(?i)\b(?:step|iter\w{0,5})[ =:]+\d.{0,80}\bloss[=:]")
+_EPOCH_LABEL = re.compile(r"(?i)epoch\W{0,3}(\d{1,9})(/)?")
+_DICT = re.compile(r"""\{['"]""")
+
+
+class _Loose(Table):
+    def lookup(self, key: str) -> Field | None:
+        for spelling in (key, _LEADS.sub("", key)):
+            if (plain := " ".join(re.split(r"[\s_/-]+", spelling.lower())).strip("( ")) in self.keys:
+                return self.keys[plain]
+        raise KeyError(key)
+
+
+CELLS, ITEMS = _Loose(KEYS), _Loose(KEYS, shape=ITEM)
+
+
+def _line_slots(line: Line, match: re.Match[str]) -> list[Slot]:
+    text = line.text
+    if _NOT_A_STEP.search(text):
+        return []
+    if _DICT.search(text):
+        return ITEMS.slots(text) if text.count("{") == text.count("}") == 1 else []
+    slots = CELLS.slots(text)
+    if not any(slot.field.name in ("step", "_batch") for slot in slots):
+        taken = {slot.start for slot in slots}
+        if count := next((found for found in _BRACKETED.finditer(text) if found.start(1) not in taken), None):
+            slots += [Slot(STEP, *count.span(1)), Slot(TOTAL, *count.span(2))]
+    loss = next((slot for slot in slots if slot.field.name in ("loss", "_other_loss")), None)
+    if loss and (phases := _PHASE.findall(text, 0, loss.start)) and not phases[-1][0]:
+        slots[slots.index(loss)] = loss._replace(field=Field("eval_loss" if phases[-1][1] else "test_loss"))
+    return slots
+
+
+def _bar_slots(line: Line, match: re.Match[str]) -> list[Slot]:
+    assert line.frame is not None
+    slots = frame_slots(line.frame, CELLS)
+    own = Field("_own_step")
+    return slots[:1] + [slot._replace(field=own) if slot.field.name == "step" else slot for slot in slots[1:]]
+
+
+@dataclass
+class Generic(EpochCounter, BarCounter):
+    name = "generic"
+    about = "A script's own lines, JSON lines or bar: `step=10 loss=2.3 lr=1e-4`, `Epoch 3 - train loss: 1.2`"
+    level = Level.SCRIPT
+    every_rank = True
+
+    total: float | None = None
+
+    @rule("loss", "^", cells=_line_slots, role=Role.STEP, fallback=True)
+    def line(self, log: Recorder, line: Line, values: Values) -> None:
+        if line.text.startswith('{"') and line.text.count("{") > 1:
+            nested = dict(flatten(json_object(line.text) or {}))
+            values |= ITEMS.rename({key.removeprefix("metrics/"): value for key, value in nested.items()})
+        if "_other_loss" in values:
+            values["other_loss" if "loss" in values else "loss"] = values["_other_loss"]
+        if 1e9 < values.get("_unix_time", 0) < 1e10 and "timestamp" not in values:
+            values["timestamp"] = round(values["_unix_time"] * 1e6)
+            log.configure({"timezone": "UTC"})
+        count, total = values.get("step", values.get("_batch")), values.get("_total", values.get("_batches"))
+        if count is not None and not 0 <= count < 1e15:
+            return
+        if "loss" in values and count is not None:
+            if count == int(count):
+                self._step(log, line, int(count), total, values)
+        elif "loss" in values and "epoch" in values:
+            self._epoch(log, line, values)
+        elif "eval_loss" in values or "test_loss" in values:
+            self._validation(log, line, count, total, values)
+        elif count is not None and log.progress.numbered_by == self.name and _GARBLED.search(line.text):
+            log.problem(UNREADABLE, line)
+
+    def _step(self, log: Recorder, line: Line, count: int, total: float | None, values: Values) -> None:
+        epoch = values.get("epoch")
+        self.total = total
+        if self.report(log, line, self.running(count, epoch, int(total) if total else None), values) and epoch is None:
+            log.configure({"total_steps": total})
+
+    def _epoch(self, log: Recorder, line: Line, values: Values) -> None:
+        if log.step(line, values["epoch"], values, level=Level.EPOCHS):
+            log.attempt.estimated["step"] = "the log gives no step count, so the step is the epoch's number"
+        elif log.attempt.level < Level.TRAINER:
+            values["epoch_mean_loss"] = values["loss"]
+            log.attach(line, {name: values[name] for name in ("epoch_mean_loss", "eval_loss") if name in values})
+
+    def _validation(self, log: Recorder, line: Line, count: float | None, total: float | None, values: Values) -> None:
+        losses = {name: values[name] for name in ("eval_loss", "test_loss") if name in values}
+        if count is None:
+            log.evaluate(line, losses)
+        # A count below the training step, or out of another total, is of validation batches.
+        elif total in (None, self.total) and self.base + count >= (log.attempt.last_step or 0):
+            log.evaluate(line, losses, self.base + count)
+
+    @rule("", r"^(?!\W{0,3}(?i:val|eval|test|sanity|\w{0,5} ?\d{0,9} ?/? ?(?:val|eval|test)))", on="frame", cells=_bar_slots, fallback=True)
+    def bar(self, log: Recorder, line: Line, values: Values) -> None:
+        assert line.frame is not None
+        label = _EPOCH_LABEL.search(line.frame.label)
+        values.pop("eval_loss", None)  # repeated on every frame, long after its step
+        self.read_bar(log, line, values, int(label[1]) if label else None, int(bool(label and label[2])))

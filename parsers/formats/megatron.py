@@ -1,0 +1,193 @@
+"""Megatron-LM and the forks that keep its step line: Megatron-DeepSpeed, GPT-NeoX, Bridge, Primus, MindSpeed."""
+
+import re
+from dataclasses import dataclass
+
+from parsers.base import Format, Level, Role, group_slots, rule
+from parsers.cells import NUMBER, Field, Slot, Table
+from parsers.clean import Line
+from parsers.config import literal
+from parsers.recorder import UNREADABLE, Recorder
+from parsers.schema import COLUMNS, Values
+
+STEP_KEYS = Table(
+    {
+        "lm loss": "loss",
+        "lm_loss": "loss",
+        "learning rate": "lr",
+        "grad norm": "grad_norm",
+        "loss scale": "loss_scale",
+        "elapsed time per iteration": "step_time_s",
+        "consumed samples": "consumed_samples",
+        "consumed tokens": "consumed_tokens",
+        "global batch size": Field("global_batch_size", steady=True),
+        "samples per second": "samples_per_s",
+        "tokens/s": "tokens_per_s",
+        "tokens per gpu per second (tgs)": "tokens_per_s_per_gpu",
+        "tokens per gpu per second(tgs)": "tokens_per_s_per_gpu",
+        "tokens per gpu (tokens/s/gpu)": "tokens_per_s_per_gpu",
+        "tokens/s/gpu inst/harmonic mean": "tokens_per_s_per_gpu",
+        "throughput per gpu (tflop/s/gpu)": "tflops_per_gpu",
+        "compute per gpu (tflop/s/gpu)": "tflops_per_gpu",
+        "approx flops per gpu": "tflops_per_gpu",
+        "tflops": "tflops_per_gpu",
+        "number of skipped iterations": Field("skipped_iterations", alarm=True),
+        "number of nan iterations": Field("nan_iterations", alarm=True),
+        "energy per gpu (j/iter/gpu)": "energy_per_gpu_j",
+        "power per gpu (w/gpu)": "power_per_gpu_w",
+        "memory": "memory/max_reserved_gib",
+        "max_memory_allocated": "memory/max_allocated_gib",
+        "max_memory_reserved": "memory/max_reserved_gib",
+        "hip mem usage/free/total/usage_ratio": "memory/used_gib",
+        "(avg": None,
+        "elapsed time": None,
+        "remaining time": None,
+    }
+)
+VALIDATION_KEYS = Table(dict.fromkeys(("lm loss", "lm loss value", "lm_loss value"), "eval_loss"), prefix="eval/")
+MEMORY_KEYS = Table(
+    {"cached": "memory/reserved_gib", "max cached": "memory/max_reserved_gib"}, prefix="memory/", unit="MiB"
+)
+TIMER_KEYS = Table(prefix="timer/", unit="ms")
+
+_STEP_LINE = (
+    rf"(?:samples/sec: +(?P<samples_per_s>{NUMBER}) \| )?(?<!global )(?<!, )"
+    r"iteration +(?P<step>\d{1,12})/ *(?P<_total>\d{1,12}) \|"
+    r"(?!.{0,120}\| loss (?:[\d-]|nan|inf))"  # FlagAI's look-alike
+    # Another rank's text may be glued on after the last bar.
+    r"(?P<cells>(?:(?! {0,9}(?:iteration +\d|after \d))[^|\[>]{1,200}+\|){0,200}+(?: [\w/() -]{1,60}?:? +[\dn]\S*+ *$)?)"
+)
+_ARGUMENT = r"^  (\w{1,80}+)(?: \.+ |(?<=\w{29})  )(.*)"
+_NEOX_MARK = re.compile(r"(?<!\.)\.*+(?:updated|default)$")
+_MEANS = {"train_iters": "total_steps", "train_batch_size": "global_batch_size", "global_num_gpus": "world_size"}
+_WARM_UP = re.compile(r"\b(?:setup|startup|load|iterators)\b")
+
+
+def _step_slots(line: Line, match: re.Match[str]) -> list[Slot]:
+    slots = STEP_KEYS.slots(line.text, *match.span("cells"))
+    if "elapsed time per" in match["cells"]:
+        # Megatron closes every cell with a bar, so a value with none after it was cut short.
+        closed = line.text.rfind("|", 0, match.end())
+        slots = [slot for slot in slots if slot.end < closed or slot.field.name not in COLUMNS]
+    return group_slots(match) + slots
+
+
+def _timer_slots(line: Line, match: re.Match[str]) -> list[Slot]:
+    field = TIMER_KEYS.field(match[1], None)
+    return [Slot(field, *match.span(2), match.span(1))] if field and not _WARM_UP.search(match[1]) else []
+
+
+@dataclass
+class Megatron(Format):
+    name = "megatron"
+    about = "Megatron-LM, Megatron-DeepSpeed, GPT-NeoX, NeMo, Bridge, Primus, MindSpeed, ms-swift's Megatron"
+    level = Level.TRAINER
+
+    announced: list[float] | None = None  # Bridge's step time and TFLOP/s, which come before their step
+
+    @rule("iteration", _STEP_LINE, cells=_step_slots, role=Role.STEP)
+    def step(self, log: Recorder, line: Line, values: Values) -> None:
+        garbled = "loss" not in values and re.search("lm.loss", line.text)
+        if garbled or values.keys().isdisjoint(("loss", "lr", "step_time_s")):
+            log.problem(UNREADABLE, line)
+            if "step_time_s" not in values:
+                return
+        skipped = values.get("skipped_iterations", 0)
+        if skipped and values.get("loss") == 0:
+            del values["loss"]  # the mean of no steps
+        has_loss = garbled or any("loss" in name and name != "loss_scale" for name in values)
+        # A NaN mean is not printed: its cell vanishes, though no step was skipped.
+        hidden_nan = not has_loss and ("skipped_iterations" in values and not skipped)
+        if self.announced and abs(self.announced[0] - values.get("step_time_s", 0)) < 0.011:
+            values.setdefault("tflops_per_gpu", self.announced[1])
+        self.announced = None
+        if log.step(line, values["step"], values, hidden_nan=hidden_nan, skipped=bool(skipped)):
+            log.configure({"total_steps": values["_total"], "global_batch_size": values.get("global_batch_size")})
+            if values.get("nan_iterations"):
+                log.event("nan", line, values["step"])
+
+    @rule(("elapsed time per iteration (", "| lm loss: "), r"^(?=.*\|)", fallback=True)
+    def broken_step(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.problem(UNREADABLE, line)
+
+    @rule("Step Time : ", rf"Step Time : ({NUMBER})s GPU utilization: ({NUMBER})(?:MODEL_)?TFLOP")
+    def bridge_speed(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        self.announced = [float(match[1]), float(match[2])]
+
+    @rule(
+        (" loss at ", " results at "),
+        r"(?<!\S)(?P<set>\S{1,80}+) (?:loss|results) at (?:iteration +(?P<step>\d{1,12})|the end of training)"
+        r"(?P<note>[^|]{0,80}+)\|",
+    )
+    def validation(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        values = VALIDATION_KEYS.read(line.text, match.end())
+        name = "test" if re.search(r"\btest\b", match["set"] + match["note"]) else match["set"]
+        if name == "test":
+            values = {key.replace("eval", "test", 1): value for key, value in values.items()}
+        elif name not in ("validation", "valid") and "eval_loss" in values:
+            values[f"eval/{name}/loss"] = values["eval_loss"]
+        if values:
+            log.evaluate(line, values, int(match["step"]) if match["step"] else None)
+
+    @rule("time (ms) |", r"(?<!\] )(?<!\d )time \(ms\) \|(?P<cells>.*)", cells=TIMER_KEYS, role=Role.AFTER)
+    @rule("..: (", rf"^ {{4}}([\w-]{{1,60}}) \.+: \({NUMBER}, ({NUMBER})\)", cells=_timer_slots, role=Role.AFTER)
+    @rule("..: ", rf"^ {{4}}([\w-]{{1,60}}) \.+: ({NUMBER})$", cells=_timer_slots, role=Role.AFTER)
+    def timers(self, log: Recorder, line: Line, values: Values) -> None:
+        log.attach(line, {name: value for name, value in values.items() if name != "timestamp"})
+
+    @rule("memory (MB) |", r"(?:\[Rank (\d{1,9})\] [^|\[]{0,80})?memory \(MB\) \|((?: [a-z ]{1,20}: [\d.]{1,30} ?\|?){1,8})")
+    def memory(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        values = MEMORY_KEYS.read(line.text, *match.span(2))
+        log.rank(match[1] or 0, values)
+        if not int(match[1] or 0):
+            log.attach(line, values)
+
+    @rule("number of parameters on", r"parameters on [\w(), ]{0,40}parallel rank \(?([\d, ]{1,20})\)?: (\d{1,15})")
+    def shard(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        place = " ".join(f"{axis}{index}" for axis, index in zip(("tp", "pp"), match[1].split(", "), strict=False))
+        if int(match[2]):  # 0 under ZeRO 3, which has moved them away
+            log.rank(place, {"parameters": int(match[2])})
+
+    @rule("Total number of parameters in billions", rf"Total number of parameters in billions: +({NUMBER})")
+    def size(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        if 0 < float(match[1]) < 1e6:
+            log.configure({"parameters": round(float(match[1]) * 1e9)})
+
+    @rule("using world size: ", r"using world size: (\d{1,9})")
+    def world(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.launch(line, "world size", leads=True)
+        log.recognise()
+        log.configure({"world_size": int(match[1])})
+
+    @rule(("-- arguments --", "[after megatron is initialized]"))
+    def start(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.launch(line, match[0], leads=True)
+        log.recognise()
+
+    @rule("  ", _ARGUMENT)
+    def argument(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        value = literal(_NEOX_MARK.sub("", match[2]) or match[2])
+        log.configure(dict.fromkeys((match[1], _MEANS.get(match[1], match[1])), value))
+
+    @rule(
+        "successfully saved",
+        r"successfully saved (?:checkpoint (?:at|from) iteration +(\d{1,12}) to (\S+)|\S*?(\d{1,12})/\S+$|\S+$)",
+    )
+    def saved(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        folder = re.search(r"iter_(\d{1,12})/", match[0])
+        step = match[1] or (folder[1] if folder else match[3])
+        log.saved(line, int(step) if step else log.attempt.position, match[2], match.start())
+
+    @rule("successfully loaded", r"successfully loaded checkpoint from (\S+) (?:\[[^\]]{0,80}\] )?at iteration +(\d{1,12})")
+    def loaded(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.loaded(line, int(match[2]), match[1])
+
+    @rule("successfully loaded", r"successfully loaded (\S{1,300}?)/(?:iter_|global_step)(\d{1,12})/")
+    def loaded_by_path(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.loaded(line, int(match[2]), match[1])
+
+    @rule("] datetime: ", r"\[([^\[\]]{1,80})\] datetime: ")
+    def mark(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.clock(line.time(match.end() + 30))
+        if match[1] == "after training is done" or (match[1].startswith("exiting") and "SIGTERM" not in match[1]):
+            log.finished(line)

@@ -1,0 +1,82 @@
+"""NeMo, which trains Megatron models under Lightning: a bar in version 1, a line of cells in version 2."""
+
+import re
+from dataclasses import dataclass
+
+from parsers.base import Format, Level, rule
+from parsers.cells import Table
+from parsers.clean import Line
+from parsers.recorder import Recorder
+from parsers.schema import Values
+
+KEYS = Table(
+    {
+        "global_step": "step",
+        "reduced_train_loss": "loss",
+        "loss": "smoothed_loss",
+        "train_step_timing in s": "step_time_s",
+        "train_step_timing": "step_time_s",
+        "val_loss": "_validation",
+        "v_num": None,
+    }
+)
+_ROUNDED = re.compile(r"(global_step|consumed_samples)=[\d.]+e\+")
+
+
+@dataclass
+class NeMo(Format):
+    name = "megatron"
+    level = Level.TRAINER
+
+    validation: float | None = None
+    shown: str = ""
+
+    @rule(
+        "Training epoch",
+        r"Training epoch (?P<epoch>\d{1,9}), iteration (?P<_in_epoch>\d{1,12})/(?P<_total>\d{1,12}) \|(?P<cells>.*)",
+        cells=KEYS,
+    )
+    def line(self, log: Recorder, line: Line, values: Values) -> None:
+        self._validate(log, line, values)
+        step = values.get("step", values["_in_epoch"])
+        if values["epoch"] == 0:
+            step = values["_in_epoch"]  # exact, where global_step has four digits
+        if log.step(line, step, values):
+            log.configure({"total_steps": values["_total"] + 1, "global_batch_size": values.get("global_batch_size")})
+
+    @rule("reduced_train_loss=", on="frame")
+    def bar(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        assert line.frame is not None
+        postfix = line.frame.postfix
+        values = KEYS.read(postfix)
+        self._validate(log, line, values)
+        shown = re.sub(r", val_loss=[^,]*", "", postfix)
+        if shown == self.shown or "step" not in values:
+            return
+        self.shown, rounded, last = shown, _ROUNDED.findall(postfix), log.attempt.last_step
+        if "consumed_samples" in rounded:
+            values.pop("consumed_samples", None)
+        if "global_step" not in rounded:
+            log.step(line, values["step"], values)
+        elif last is not None:
+            # tqdm prints every step near a thousand as 1e+3, so these are counted.
+            log.step(line, last + 1, values)
+
+    def _validate(self, log: Recorder, line: Line, values: Values) -> None:
+        """The latest validation loss is repeated on every line; when it changes, it belongs to the step before."""
+        loss = values.get("_validation")
+        if loss is not None and repr(loss) != repr(self.validation):
+            log.evaluate(line, {"eval_loss": loss})
+        self.validation = loss
+
+    @rule("saving model to '", r"global step (\d{1,12}): .{0,200}saving model to '([^']{1,500})/")
+    def saving(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.saving(line, int(match[1]), match[2])
+
+    @rule("Restored all states from", r"Restored all states from the checkpoint (?:file )?at (\S+)")
+    def loaded(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.loaded(line, None, match[1].rpartition("/")[0])
+
+    @rule("`Trainer.fit` stopped: ")
+    def done(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.finished(line)
