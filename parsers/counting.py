@@ -46,7 +46,9 @@ class EpochCounter(Format):
     def report(self, log: Recorder, line: Line, step: int, values: Values, *, skipped: bool = False) -> bool:
         made = log.step(line, step, values, skipped=skipped)
         if made and self.unsure:
-            log.attempt.estimated["step"] = "the count restarts each epoch, and the log does not give every epoch's length"
+            log.attempt.estimated["step"] = (
+                "the count restarts each epoch, and the log does not give every epoch's length"
+            )
         return made
 
 

@@ -25,7 +25,9 @@ class Launch(Format):
         config = from_command(match["flags"])
         if not config:
             return
-        if re.match(r"torchrun|deepspeed|accelerate|colossalai|.{0,200}(?:distributed|launcher)\.", match[0].lstrip("+ ")):
+        if re.match(
+            r"torchrun|deepspeed|accelerate|colossalai|.{0,200}(?:distributed|launcher)\.", match[0].lstrip("+ ")
+        ):
             log.launch(line, "command")
         elif log.attempt.last_step is not None:
             return

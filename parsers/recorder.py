@@ -64,7 +64,14 @@ class Recorder:
         return len(self.metrics) >= MAX_METRICS
 
     def step(
-        self, line: Line, step: float, values: Values, *, level: Level | None = None, hidden_nan: bool = False, skipped: bool = False
+        self,
+        line: Line,
+        step: float,
+        values: Values,
+        *,
+        level: Level | None = None,
+        hidden_nan: bool = False,
+        skipped: bool = False,
     ) -> bool:
         """Report a training step. False if it makes no row, because another format numbers the steps.
 
@@ -351,7 +358,9 @@ class Recorder:
         self.tick(line, step)
 
         bad_norm = not math.isfinite(row.get("grad_norm", 0))
-        bad_loss = hidden_nan or (loss is not None and (math.isnan(loss) or (math.isinf(loss) and not progress.overflowed)))
+        bad_loss = hidden_nan or (
+            loss is not None and (math.isnan(loss) or (math.isinf(loss) and not progress.overflowed))
+        )
         # The Hugging Face Trainer leaves NaN out of its mean, which then reads 0.
         progress.zero_losses = progress.zero_losses + 1 if loss == 0 and bad_norm else 0
         if bad_loss or progress.zero_losses or (bad_norm and not progress.overflowed):

@@ -70,7 +70,8 @@ class Attempt:
     @classmethod
     def load(cls, saved: dict[str, Any]) -> Self:
         nan = saved.get("silent_nan")
-        return cls(**saved | {"clues": [Clue(**c) for c in saved["clues"]], "silent_nan": nan and Clue(**nan)})
+        saved = saved | {"clues": [Clue(**clue) for clue in saved["clues"]], "silent_nan": nan and Clue(**nan)}
+        return cls(**saved)
 
     def save(self) -> dict[str, Any]:
         nan = self.silent_nan

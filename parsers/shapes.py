@@ -77,7 +77,7 @@ def _plan(raw: bytes, line: Line, entry: Entry) -> Plan | None:
     shift = len(line.prefix)
     spans: dict[Field, tuple[int, int]] = {}
     guards: list[tuple[int, int]] = []
-    for field, start, end, key in _first_of_each_name(slots):
+    for field, start, end, _ in _first_of_each_name(slots):
         span = (place[shift + start], place[shift + end - 1] + 1)
         if not _PLAIN_NUMBER.fullmatch(raw, *span) or (field.name[0] == "_" and not field.steady):
             return None

@@ -38,7 +38,8 @@ def read_signature(table: dict[str, Any]) -> Signature:
     """Raises ValueError, saying what is wrong."""
     text = table.get("text", ())
     try:
-        signature = Signature(**{"role": "root"} | table | {"text": (text,) if isinstance(text, str) else tuple(text)})
+        table = {"role": "root"} | table | {"text": (text,) if isinstance(text, str) else tuple(text)}
+        signature = Signature(**table)
         re.compile(signature.pattern), re.compile(signature.unless or "")
     except (TypeError, re.error) as error:
         raise ValueError(str(error).removeprefix("Signature.__init__() ")) from None

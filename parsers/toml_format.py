@@ -27,7 +27,11 @@ def read_format(table: dict[str, Any]) -> type[Format]:
     except (re.error, TypeError, AttributeError) as error:
         raise ValueError(f"`pattern`, `keys` or `scale` is not valid: {error}") from None
     for number, sample in enumerate(table["samples"], 1):
-        if not isinstance(sample, dict) or not isinstance(sample.get("line"), str) or not isinstance(sample.get("expect"), dict):
+        if (
+            not isinstance(sample, dict)
+            or not isinstance(sample.get("line"), str)
+            or not isinstance(sample.get("expect"), dict)
+        ):
             raise ValueError(f"sample {number} needs `line` and `expect`")
         _check(format, number, sample["line"], sample["expect"])
     return format
@@ -78,5 +82,9 @@ def _check(format: type[Format], number: int, text: str, expected: dict[str, Any
         raise ValueError(f"sample {number} gives no values: the pattern does not match it, or a group is not a number")
     for name, value in expected.items():
         got = found.get(name)
-        if got is None or not isinstance(value, int | float) or not (math.isclose(got, value) or repr(got) == repr(value)):
+        if (
+            got is None
+            or not isinstance(value, int | float)
+            or not (math.isclose(got, value) or repr(got) == repr(value))
+        ):
             raise ValueError(f"sample {number} gives {name} = {got}, not {value}")

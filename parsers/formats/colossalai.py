@@ -99,7 +99,9 @@ class ColossalAI(BarCounter):
             del values["samples_per_s"]  # every step so far was ignored as warm-up
         if self.taken:
             # The bar gave this step's own values; the epoch's means must not replace them.
-            log.attach(line, {f"epoch_mean_{name}": values[name] for name in ("loss", "samples_per_s") if name in values})
+            log.attach(
+                line, {f"epoch_mean_{name}": values[name] for name in ("loss", "samples_per_s") if name in values}
+            )
             return
         self.summary = {"values": values, "line": [line.text[:200], line.number, line.offset, "", line.arrival]}
         log.progress.begun = True
@@ -137,7 +139,11 @@ class ColossalAI(BarCounter):
             log.attach(line, values)
 
     @rule("] Loss:", r"\[(?P<step>\d{1,12})/(?P<_total>\d{1,12})\] (?P<cells>Loss:\S+ Step time.*)", cells=STEP_KEYS)
-    @rule("| Train Loss: ", r"Step (?P<step>\d{1,12}) / (?P<_total>\d{1,12}) \| (?P<cells>Train Loss: .*)", cells=STEP_KEYS)
+    @rule(
+        "| Train Loss: ",
+        r"Step (?P<step>\d{1,12}) / (?P<_total>\d{1,12}) \| (?P<cells>Train Loss: .*)",
+        cells=STEP_KEYS,
+    )
     def step(self, log: Recorder, line: Line, values: Values) -> None:
         if log.step(line, values["step"], values):
             log.configure({"total_steps": values["_total"]})
@@ -168,7 +174,10 @@ class ColossalAI(BarCounter):
     def overflow(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.event("overflow", line, log.attempt.position + 1 if self.taken and log.attempt.position else None)
 
-    @rule(("Saved checkpoint at epoch", " is saved to "), r"Saved checkpoint at epoch .*|checkpoint for \w+ \d+ is saved to .*")
+    @rule(
+        ("Saved checkpoint at epoch", " is saved to "),
+        r"Saved checkpoint at epoch .*|checkpoint for \w+ \d+ is saved to .*",
+    )
     def saved(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         self.close(log)
         # `step S` in these lines may count micro-batches or from the resume point, so the bar has the say.
@@ -188,7 +197,10 @@ class ColossalAI(BarCounter):
         if sizes := re.findall(r"size: (\d{1,9})", match[1]):
             log.configure({"world_size": math.prod(map(int, sizes[:3]))})
 
-    @rule(("Model params: ", "Booster init max "), r"Model params: (\d{1,6}\.\d{1,4}) ([BM])|Booster init max (?:CUDA|device)")
+    @rule(
+        ("Model params: ", "Booster init max "),
+        r"Model params: (\d{1,6}\.\d{1,4}) ([BM])|Booster init max (?:CUDA|device)",
+    )
     def booster(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.launch(line, match[0][:12])
         if match[1]:

@@ -47,7 +47,9 @@ JSON_KEYS = Table(
         "throughout (token/s)": "tokens_per_s_per_gpu",
         "global throughout (token/s)": None,
         "num_gpus": "_gpus",
-        **{f"time usage/{phase}": Field(f"_{phase}") for phase in ("init", "forward_1", "forward", "backward", "optim")},
+        **{
+            f"time usage/{phase}": Field(f"_{phase}") for phase in ("init", "forward_1", "forward", "backward", "optim")
+        },
     }
 )
 TASK_LOSSES, TASK_TOKENS = Table(prefix="task_loss/"), Table(prefix="task_tokens_b/")
@@ -94,7 +96,11 @@ class CPM(EpochCounter):
         log.attempt.fill = "token/max"
         log.configure({"total_steps": total})
         log.configure({"seq_length": config.get("max_length")}, weak=True)
-        batch, ranks, split = config.get("batch_size"), config.get("world_size"), config.get("tp_size", config.get("tp", 1))
+        batch, ranks, split = (
+            config.get("batch_size"),
+            config.get("world_size"),
+            config.get("tp_size", config.get("tp", 1)),
+        )
         if isinstance(batch, int) and ranks and isinstance(split, int) and split > 0:
             log.configure({"global_batch_size": batch * ranks / split}, weak=True)
 
@@ -149,7 +155,9 @@ class CPM(EpochCounter):
     def _inspected(self, log: Recorder, table: object) -> None:
         for row in table[:MAX_TABLE] if isinstance(table, list) else ():
             if isinstance(row, dict):
-                log.attempt.inspection[ascii(row.get("name"))[1:-1]] = {"shape": ascii(row.get("shape"))} | dict(flatten(row))
+                log.attempt.inspection[ascii(row.get("name"))[1:-1]] = {"shape": ascii(row.get("shape"))} | dict(
+                    flatten(row)
+                )
 
     @rule("grad_std", r"^ name +shape +max ")
     def table_head(self, log: Recorder, line: Line, match: re.Match[str]) -> None:

@@ -116,11 +116,15 @@ class DeepSpeed(Format):
         self.names_iterations = True
         log.event("overflow", line, int(match[1]) + 1)
 
-    @rule("Skipping step", r"(?:OVERFLOW!|Overflow detected\.|scale overflow!)(?: Rank \d{1,9})? Skipping step\.(.{0,90})")
+    @rule(
+        "Skipping step", r"(?:OVERFLOW!|Overflow detected\.|scale overflow!)(?: Rank \d{1,9})? Skipping step\.(.{0,90})"
+    )
     def overflow(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         if not self.names_iterations:
             # Every rank may report it; the scale tells one overflow from the next.
-            log.event("overflow", line, key=match[1] if "Attempted" in match[1] else str(line.number), start=match.start())
+            log.event(
+                "overflow", line, key=match[1] if "Attempted" in match[1] else str(line.number), start=match.start()
+            )
 
     @rule("Max_MA", r"\bMA \d.{0,120}", cells=MEMORY_KEYS)
     def memory(self, log: Recorder, line: Line, values: Values) -> None:
@@ -131,12 +135,17 @@ class DeepSpeed(Format):
     def partition(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.rank(match[1], {"zero_partition": sum(map(int, re.findall(r"\d{1,15}", match[2])))})
 
-    @rule("STAGE_PARAMS=", r"RANK=(\d{1,9}) STAGE=(\d{1,9}) .{0,60}STAGE_PARAMS=(\d{1,15}) .{0,80}UNIQUE_PARAMS=(\d{1,15})")
+    @rule(
+        "STAGE_PARAMS=",
+        r"RANK=(\d{1,9}) STAGE=(\d{1,9}) .{0,60}STAGE_PARAMS=(\d{1,15}) .{0,80}UNIQUE_PARAMS=(\d{1,15})",
+    )
     def stage(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.rank(match[1], {"stage": int(match[2]), "parameters": int(match[3])})
         log.configure({"parameters": int(match[4])} if int(match[4]) else {}, weak=True)
 
-    @rule("finished initializing model", r"finished initializing model .{0,60}?(?:num_elems =|with) (\d{1,5}\.\d{1,4})B")
+    @rule(
+        "finished initializing model", r"finished initializing model .{0,60}?(?:num_elems =|with) (\d{1,5}\.\d{1,4})B"
+    )
     def sharded_model(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         if float(match[1]):
             log.configure({"zero3_parameters": round(float(match[1]) * 1e9)})
@@ -156,7 +165,13 @@ class DeepSpeed(Format):
         log.configure({"deepspeed_version": match[1]})
 
     @rule(
-        ("WORLD INFO DICT", "dist_world_size=", "Unable to find hostfile", "Running on the following workers", "cmd = "),
+        (
+            "WORLD INFO DICT",
+            "dist_world_size=",
+            "Unable to find hostfile",
+            "Running on the following workers",
+            "cmd = ",
+        ),
         r"\[(?:launch|runner|multinode_runner)\.py:\d{1,9}:\w{1,20}\] (?:dist_world_size=(\d{1,9})|(\w{1,20}))",
     )
     def launcher(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
@@ -170,7 +185,9 @@ class DeepSpeed(Format):
             log.attempt.clues = []  # whatever was printed, the worker went on to exit with 0
         log.finished(line)
 
-    @rule("Saving model checkpoint: ", rf"Saving model checkpoint: (\S{{1,500}}?)/(?:{_TAG}|[^/]{{1,80}})/[^/]{{1,80}}$")
+    @rule(
+        "Saving model checkpoint: ", rf"Saving model checkpoint: (\S{{1,500}}?)/(?:{_TAG}|[^/]{{1,80}})/[^/]{{1,80}}$"
+    )
     def saving(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.saving(line, int(match[2]) if match[2] else log.attempt.position, match[1])
 
@@ -179,7 +196,9 @@ class DeepSpeed(Format):
         begun = log.progress.saving
         log.saved(line, int(match[1]) if match[1] else log.attempt.position, begun["folder"] if begun else None)
 
-    @rule(("Loaded checkpoint from", "End Load checkpoint from"), r"\[Torch\] (?:Loaded|End Load) checkpoint from (\S+)")
+    @rule(
+        ("Loaded checkpoint from", "End Load checkpoint from"), r"\[Torch\] (?:Loaded|End Load) checkpoint from (\S+)"
+    )
     def loaded(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         tag = re.search(_TAG, match[1])
         log.loaded(line, int(tag[1]) if tag else None, match[1].rsplit("/", 2)[0])

@@ -52,7 +52,9 @@ class FlagAI(Format):
         self.skipped_nan = True
         log.event("nan", line)
 
-    @rule("validation ", rf"validation (loss|perplexity) at [^|]{{1,60}}\| ({NUMBER})(?:[, ]{{1,4}}accuracy ({NUMBER}))?")
+    @rule(
+        "validation ", rf"validation (loss|perplexity) at [^|]{{1,60}}\| ({NUMBER})(?:[, ]{{1,4}}accuracy ({NUMBER}))?"
+    )
     def validation(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         values = {"eval_loss" if match[1] == "loss" else "eval/perplexity": float(match[2])}
         log.evaluate(line, values | ({"eval/accuracy": float(match[3])} if match[3] else {}))

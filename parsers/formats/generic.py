@@ -34,7 +34,9 @@ KEYS = {
     **_names("_unix_time", "timestamp"),
 }
 # Words that may stand before a key without changing its meaning.
-_LEADS = re.compile(r"^(?:(?:[A-Z]{4,8}|>+|-+|=+|#+|\*+|(?i:at|train|training|current|validate|validation|eval|val|test)) )+")
+_LEADS = re.compile(
+    r"^(?:(?:[A-Z]{4,8}|>+|-+|=+|#+|\*+|(?i:at|train|training|current|validate|validation|eval|val|test)) )+"
+)
 _NOT_A_STEP = re.compile(
     r"""(?:Warning|Error|Exception)\b|\bWARN|\bERROR\b|File "|\.{4}| --[a-z]|(?:Namespace|Config|Arguments)\("""
     r"|^ {4,}\S+ = |(?i:\b(?:best|sav(?:ed|ing)|load(?:ed|ing)|resum\w+)\b(?=.*loss))|[\w']_(?:steps|interval|epochs)['\"]?[=:]"
@@ -127,14 +129,20 @@ class Generic(EpochCounter, BarCounter):
             log.attach(line, {name: values[name] for name in ("epoch_mean_loss", "eval_loss") if name in values})
 
     def _validation(self, log: Recorder, line: Line, count: float | None, total: float | None, values: Values) -> None:
-        losses = {name: values[name] for name in ("eval_loss", "test_loss") if name in values}
+        losses: Values = {name: values[name] for name in ("eval_loss", "test_loss") if name in values}
         if count is None:
             log.evaluate(line, losses)
         # A count below the training step, or out of another total, is of validation batches.
         elif total in (None, self.total) and self.base + count >= (log.attempt.last_step or 0):
             log.evaluate(line, losses, self.base + count)
 
-    @rule("", r"^(?!\W{0,3}(?i:val|eval|test|sanity|\w{0,5} ?\d{0,9} ?/? ?(?:val|eval|test)))", on="frame", cells=_bar_slots, fallback=True)
+    @rule(
+        "",
+        r"^(?!\W{0,3}(?i:val|eval|test|sanity|\w{0,5} ?\d{0,9} ?/? ?(?:val|eval|test)))",
+        on="frame",
+        cells=_bar_slots,
+        fallback=True,
+    )
     def bar(self, log: Recorder, line: Line, values: Values) -> None:
         assert line.frame is not None
         label = _EPOCH_LABEL.search(line.frame.label)

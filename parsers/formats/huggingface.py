@@ -46,6 +46,13 @@ def _bar_slots(line: Line, match: re.Match[str]) -> list[Slot]:
     return frame_slots(line.frame)
 
 
+def _is_copy(values: Values, earlier: Values) -> bool:
+    """Older versions print each dict on every node, and LLaMA-Factory logs a shorter one of its own."""
+    loss = values.get("loss", values.get("eval_loss"))
+    compared = values if values.keys() == earlier.keys() else ("loss", "eval_loss", "epoch")
+    return bool(loss) and all(values.get(name) == earlier.get(name) for name in compared)
+
+
 @dataclass
 class Trainer(Format):
     name = "huggingface"
@@ -65,7 +72,7 @@ class Trainer(Format):
     eval_marks: list[int] = field(default_factory=list)
     waiting: list[list[Any]] = field(default_factory=list)
     last_mark: int = 0
-    last_dict: list[float] = field(default_factory=list)
+    last_dicts: list[Values] = field(default_factory=list)
     paired: list[float] = field(default_factory=list)  # step, epoch and spacing of the last dict that met its mark
     # What is known of the dicts that no mark has numbered.
     seen: int = 0
@@ -138,11 +145,10 @@ class Trainer(Format):
             log.problem(UNREADABLE, line)
             return
         values = evaluation or values
-        epoch, identity = values.get("epoch", 0.0), values.get("loss", values.get("eval_loss", 0.0))
-        # Older versions print each dict on every node.
-        if not self.erased and identity and math.isfinite(identity) and identity + epoch in self.last_dict:
+        epoch = values.get("epoch", 0.0)
+        if not self.erased and any(_is_copy(values, earlier) for earlier in self.last_dicts):
             return
-        self.last_dict = [*self.last_dict[-3:], identity + epoch] if line.prefix else [identity + epoch]
+        self.last_dicts = [*self.last_dicts[-3:], values] if line.prefix else [values]
         if evaluation:
             self.evaluated_at = epoch
         else:
@@ -195,7 +201,11 @@ class Trainer(Format):
                 same_step = self.paired and self.paired[1] == values.get("epoch") and not self.evaluating
                 if not (self.eval_marks or same_step or self.marks):
                     return
-                self._emit(log, self.eval_marks.pop(0) if self.eval_marks else None if same_step else self.marks.pop(0)[0], None)
+                self._emit(
+                    log,
+                    self.eval_marks.pop(0) if self.eval_marks else None if same_step else self.marks.pop(0)[0],
+                    None,
+                )
             elif self.marks:
                 while len(self.marks) > 1 and self.marks[0][0] < self._expected(values)[0]:
                     del self.marks[0]
@@ -244,7 +254,9 @@ class Trainer(Format):
             batches = numbers["num_examples"] / numbers["global_batch_size"]
             per_epoch = (math.floor(batches), math.ceil(batches))
         guess = log.hints.get("dict spacing", 1)
-        return Evidence(self.epochs, self.anchors, log.attempt.loaded or 0, per_epoch, numbers.get("logging_steps"), guess)
+        return Evidence(
+            self.epochs, self.anchors, log.attempt.loaded or 0, per_epoch, numbers.get("logging_steps"), guess
+        )
 
     def _anchor(self, log: Recorder, ordinal: int, step: int, *, exact: bool = False, sure: bool = True) -> None:
         """The job stood at `step` after the dict of this ordinal. Rows that this proves wrong are read again."""
@@ -280,7 +292,10 @@ class Trainer(Format):
         log.recognise()
         log.finished(line)
 
-    @rule(("Saving model checkpoint to", "Saving model checkpoint: "), r"Saving model checkpoint(?: to|:) (\S{0,500}?)/?checkpoint-(\d{1,12})\b")
+    @rule(
+        ("Saving model checkpoint to", "Saving model checkpoint: "),
+        r"Saving model checkpoint(?: to|:) (\S{0,500}?)/?checkpoint-(\d{1,12})\b",
+    )
     def saving(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         step = int(match[2])
         if self.count is None and self.epochs and step not in [anchor[1] for anchor in self.anchors]:
@@ -289,11 +304,17 @@ class Trainer(Format):
             log.event("checkpoint_saved", line, step)
             log.saving(line, step, match[1])
 
-    @rule("global step ", r"(?:Continuing training from|Resuming training from checkpoint with epoch \d{1,9} and) global step (\d{1,12})")
+    @rule(
+        "global step ",
+        r"(?:Continuing training from|Resuming training from checkpoint with epoch \d{1,9} and) global step (\d{1,12})",
+    )
     def loaded(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.loaded(line, int(match[1]))
 
-    @rule(("Attempting to resume from", "Loading model from"), r"(?:resume|model) from (\S{0,500}?)/?checkpoint-(\d{1,12})\b")
+    @rule(
+        ("Attempting to resume from", "Loading model from"),
+        r"(?:resume|model) from (\S{0,500}?)/?checkpoint-(\d{1,12})\b",
+    )
     def loading(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.loaded(line, int(match[2]), match[1])
 
@@ -305,6 +326,9 @@ class Trainer(Format):
             log.recognise()
             log.attempt.advice["no_steps"] = _ADVICE.replace("The bar advances but no", "No")
 
-    @rule(("_steps=", "learning_rate=", "_type=", "output_dir=", "16=", "seed="), r"^(logging_steps|learning_rate|lr_scheduler_type|warmup_steps|output_dir|bf\d\d|fp\d\d|seed)=(\S{1,300}),$")
+    @rule(
+        ("_steps=", "learning_rate=", "_type=", "output_dir=", "16=", "seed="),
+        r"^(logging_steps|learning_rate|lr_scheduler_type|warmup_steps|output_dir|bf\d\d|fp\d\d|seed)=(\S{1,300}),$",
+    )
     def argument(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.configure({match[1]: literal(match[2])}, weak=True)

@@ -100,7 +100,11 @@ class NumberedDicts(Numbered):
     entry: Values = field(default_factory=dict)
     entry_at: list[int] = field(default_factory=list)
 
-    @rule(("current_steps", "global_step"), dict_holding(r"""current_steps|global_step(?:/max_steps)?['"]: ['"]\d+/"""), cells=DICT_KEYS)
+    @rule(
+        ("current_steps", "global_step"),
+        dict_holding(r"""current_steps|global_step(?:/max_steps)?['"]: ['"]\d+/"""),
+        cells=DICT_KEYS,
+    )
     def line(self, log: Recorder, line: Line, values: Values) -> None:
         self.record(log, line, values)
 

@@ -35,7 +35,11 @@ def rounding(epoch: float) -> float:
 
 def fit(evidence: Evidence) -> Numbering:
     """The numbering that the evidence allows; `proven` if it allows just one."""
-    for anchors, per_epoch in ((evidence.anchors, evidence.steps_per_epoch), ([], evidence.steps_per_epoch), (evidence.anchors, None)):
+    for anchors, per_epoch in (
+        (evidence.anchors, evidence.steps_per_epoch),
+        ([], evidence.steps_per_epoch),
+        (evidence.anchors, None),
+    ):
         fits = [
             numbering
             for spacing in _spacings(evidence, anchors, per_epoch)
@@ -43,7 +47,9 @@ def fit(evidence: Evidence) -> Numbering:
             if allows(numbering, evidence.epochs, anchors, per_epoch)
         ]
         if fits:
-            best = min(fits, key=lambda n: (n.first_step, sum(a[1] % n.spacing > 0 for a in anchors), _oddness(n.spacing)))
+            best = min(
+                fits, key=lambda n: (n.first_step, sum(a[1] % n.spacing > 0 for a in anchors), _oddness(n.spacing))
+            )
             rivals = {n.step(ordinal) for n in fits for ordinal in (1, 2)}
             return best._replace(proven=len(rivals) <= 2 and (best.before == 0 or evidence.resumed > 0))
     numberings = _numberings(evidence, evidence.logging_steps or evidence.guess)

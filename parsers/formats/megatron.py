@@ -135,7 +135,10 @@ class Megatron(Format):
     def timers(self, log: Recorder, line: Line, values: Values) -> None:
         log.attach(line, {name: value for name, value in values.items() if name != "timestamp"})
 
-    @rule("memory (MB) |", r"(?:\[Rank (\d{1,9})\] [^|\[]{0,80})?memory \(MB\) \|((?: [a-z ]{1,20}: [\d.]{1,30} ?\|?){1,8})")
+    @rule(
+        "memory (MB) |",
+        r"(?:\[Rank (\d{1,9})\] [^|\[]{0,80})?memory \(MB\) \|((?: [a-z ]{1,20}: [\d.]{1,30} ?\|?){1,8})",
+    )
     def memory(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         values = MEMORY_KEYS.read(line.text, *match.span(2))
         log.rank(match[1] or 0, values)
@@ -152,6 +155,10 @@ class Megatron(Format):
     def size(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         if 0 < float(match[1]) < 1e6:
             log.configure({"parameters": round(float(match[1]) * 1e9)})
+
+    @rule("dummy tokens", r"dummy tokens \(new size: (\d{1,9})\)")
+    def vocabulary(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.configure({"padded_vocab_size": int(match[1])})
 
     @rule("using world size: ", r"using world size: (\d{1,9})")
     def world(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
@@ -178,7 +185,10 @@ class Megatron(Format):
         step = match[1] or (folder[1] if folder else match[3])
         log.saved(line, int(step) if step else log.attempt.position, match[2], match.start())
 
-    @rule("successfully loaded", r"successfully loaded checkpoint from (\S+) (?:\[[^\]]{0,80}\] )?at iteration +(\d{1,12})")
+    @rule(
+        "successfully loaded",
+        r"successfully loaded checkpoint from (\S+) (?:\[[^\]]{0,80}\] )?at iteration +(\d{1,12})",
+    )
     def loaded(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.loaded(line, int(match[2]), match[1])
 

@@ -1,0 +1,1 @@
+"""The Dash app, its JSON routes and the static report."""

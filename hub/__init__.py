@@ -1,0 +1,1 @@
+"""Finding and tailing logs, the Parquet store, analysis, alerts and exports."""

@@ -1,0 +1,1 @@
+"""Tells people when a run fails, stalls, spikes, slows down or finishes."""

@@ -1,0 +1,140 @@
+"""Each attempt's story, and how the run's time divides. A log with no clock gets no figure."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from hub.analysis.cause import Cause, cause_of
+from hub.analysis.frame import Frame, median
+from hub.analysis.status import is_finished
+from hub.store.reader import Run
+from hub.store.timeline import RunAttempt
+from parsers.clock import to_datetime
+from parsers.records import Config
+from parsers.schema import Array
+
+COLUMNS = ("superseded", "timestamp", "step_time_s")
+# Settings that differ between any two launches without meaning anything.
+INCIDENTAL = re.compile(
+    r"(?:^|_)(?:rank|port|addr|endpoint|id|dir|path|name|iteration|curr_iteration|consumed_\w+|save|load|host\w*)$"
+    r"|^(?:wandb|tensorboard|monitor|nebula|resume|note)"
+)
+
+
+@dataclass
+class AttemptStory:
+    attempt: int
+    start: datetime | None
+    end: datetime | None
+    first_step: int | None
+    last_step: int | None
+    resumed_from: int | None
+    last_checkpoint: int | None
+    redone_steps: int
+    finished: bool
+    cause: Cause | None
+    changes: dict[str, list[Any]]  # setting -> [before, now]
+    # Seconds. `down` is the wait before this attempt.
+    time: dict[str, float] | None
+
+
+def differences(configs: list[Config]) -> dict[str, list[Any]]:
+    """The settings on which those configs that have them disagree."""
+    keys = dict.fromkeys(key for config in configs for key in config if not INCIDENTAL.search(key))
+    return {
+        key: [config.get(key) for config in configs]
+        for key in keys
+        if len({repr(config[key]) for config in configs if key in config}) > 1
+    }
+
+
+def stories(run: Run, rows: Frame) -> list[AttemptStory]:
+    """`rows` includes the superseded ones."""
+    rows, told_so_far = rows.training(), list[AttemptStory]()
+    for attempt in run.attempts:
+        told, before = attempt.told, told_so_far[-1] if told_so_far else None
+        mine = rows.where(slice(*rows["attempt"].searchsorted([attempt.number, attempt.number + 1])))
+        covered = _steps_covered(attempt, mine["step"])
+        cause, seconds = cause_of(attempt), _durations(mine, covered)
+        start, end = _span(attempt, mine, seconds, ended=bool(cause or told.finished))
+        time = None
+        if start is not None and end is not None and np.isfinite(seconds).all():
+            redone, useful = float(seconds[mine["superseded"]].sum()), float(seconds[~mine["superseded"]].sum())
+            began = mine["timestamp"][0] - seconds[0] if len(mine) else end
+            spare = max(end - start - useful - redone, 0)
+            startup = min(max(began - start, 0), spare) if np.isfinite(began) else 0.0
+            down = max(start - (before.end - to_datetime(0)).total_seconds(), 0) if before and before.end else 0.0
+            time = {"useful": useful, "redone": redone, "down": down, "startup": startup, "other": spare - startup}
+        told_so_far.append(
+            AttemptStory(
+                attempt.number,
+                None if start is None else to_datetime(round(start * 1e6)),
+                None if end is None else to_datetime(round(end * 1e6)),
+                told.first_step,
+                told.last_step,
+                told.loaded,
+                told.checkpoint,
+                _redone(attempt, int(covered[mine["superseded"]].sum())),
+                is_finished(attempt),
+                cause,
+                differences([run.attempts[attempt.number - 2].config, attempt.config]) if before else {},
+                time,
+            )
+        )
+    return told_so_far
+
+
+def since_fresh_start(told: list[AttemptStory]) -> list[AttemptStory]:
+    """Attempts before a finished job was run again from nothing are other experiments, not lost time."""
+    for index in range(len(told) - 1, 0, -1):
+        before, after = told[index - 1], told[index]
+        if before.finished and not before.cause and before.redone_steps and not after.resumed_from:
+            return told[index:]
+    return told
+
+
+def time_split(told: list[AttemptStory]) -> dict[str, float] | None:
+    times = [story.time for story in told if story.time]
+    if not times or len(times) < len(told) or not any(story.last_step is not None for story in told):
+        return None
+    split = {name: sum(time[name] for time in times) for name in times[0]}
+    split["down"] -= times[0]["down"]
+    return split if sum(split.values()) > 0 else None
+
+
+def _steps_covered(attempt: RunAttempt, steps: Array) -> Array:
+    """How many steps each row stands for."""
+    if not len(steps):
+        return steps
+    gaps, loaded = np.diff(steps), attempt.told.loaded
+    usual = int(np.median(gaps)) if len(gaps) else 1
+    first = steps[0] - loaded if loaded is not None and loaded < steps[0] else min(max(steps[0], 1), usual)
+    return np.append(first, gaps)
+
+
+def _redone(attempt: RunAttempt, covered: int) -> int:
+    last = attempt.told.last_step
+    return covered if not covered or last is None else min(covered, last - max(attempt.cutoff, 0))
+
+
+def _durations(rows: Frame, covered: Array) -> Array:
+    """Seconds of training that each row stands for, never more than the clock allows."""
+    gaps = np.diff(rows["timestamp"], prepend=np.nan)
+    usual = median(rows["step_time_s"]) or median(gaps / np.maximum(covered, 1)) or np.nan
+    seconds: Array = np.where(np.isfinite(rows["step_time_s"]), rows["step_time_s"], usual) * covered
+    return np.where(seconds > gaps + 1, np.maximum(gaps, 0), seconds)
+
+
+def _span(attempt: RunAttempt, rows: Frame, seconds: Array, *, ended: bool) -> tuple[float | None, float | None]:
+    told = attempt.told
+    if told.start_time is None or told.end_time is None:
+        return None, None
+    start, end = told.start_time / 1e6, told.end_time / 1e6
+    if told.last_step_time is not None and len(rows):
+        began = rows["timestamp"][0] - np.nan_to_num(seconds[0])
+        return float(np.fmin(start, began)), max(end, told.last_step_time / 1e6)
+    # With no clock on the steps, the last stamp is the end only if the attempt's end printed it.
+    return start, end if not len(rows) or (ended and end - start >= 0.9 * np.nansum(seconds) and end > start) else None

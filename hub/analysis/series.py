@@ -1,0 +1,172 @@
+"""Curves for charts. Thinning keeps each bucket's extremes and the last point, and gives the same result each time."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hub.analysis import frame
+from hub.errors import HubError
+from hub.store.derive import extra_values, numbers
+from hub.store.reader import Run
+from parsers.schema import METRICS, Array
+
+AXES = ("step", "tokens", "samples", "elapsed", "wall")
+_CACHE_BYTES = 160 << 20
+T = TypeVar("T", bound=tuple[Array, ...])
+
+
+@dataclass(frozen=True)
+class Curve:
+    x: Array
+    y: Array
+    rows: Array  # each point's place among the run's rows, superseded ones included
+
+    def take(self, chosen: Array | slice) -> "Curve":
+        return Curve(self.x[chosen], self.y[chosen], self.rows[chosen])
+
+    def window(self, low: float | None, high: float | None) -> slice:
+        """The points in a range, and one more on each side so that the line reaches the edges."""
+        inside = np.flatnonzero(
+            (self.x >= (-np.inf if low is None else low)) & (self.x <= (np.inf if high is None else high))
+        )
+        if not len(inside):
+            at = int(self.x.searchsorted(low)) if low is not None else 0
+            return slice(max(at - 1, 0), at + 1)
+        return slice(max(inside[0] - 1, 0), inside[-1] + 2)
+
+
+def thin(y: Array, most: int) -> Array:
+    """The indices of at most `most` points (4 at least)."""
+    if len(y) <= max(most, 4):
+        return np.arange(len(y))
+    finite = np.isfinite(y)
+    whole = finite.all()
+    buckets = max((most - 2) // (2 if whole else 3), 1)
+    size = -(-len(y) // buckets)
+    searches = (
+        [(y, np.argmin), (y, np.argmax)]
+        if whole
+        else [(np.where(finite, y, np.inf), np.argmin), (np.where(finite, y, -np.inf), np.argmax), (finite, np.argmin)]
+    )
+    full, picks = len(y) // size * size, [np.array([0, len(y) - 1])]
+    for values, pick in searches:
+        picks.append(pick(values[:full].reshape(-1, size), axis=1) + np.arange(0, full, size))
+        picks += [np.array([full + pick(values[full:])])] if full < len(y) else []
+    return np.unique(np.concatenate(picks))
+
+
+def smooth(y: Array, weight: float) -> Array:
+    """TensorBoard's debiased exponential mean. Non-finite values are passed over."""
+    import pandas as pd
+
+    return pd.Series(np.where(np.isfinite(y), y, np.nan)).ewm(alpha=1 - weight, ignore_na=True).mean().to_numpy()
+
+
+class Curves:
+    """Reads curves, and keeps the most recent ones for as long as their run does not change."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[tuple[Any, ...], tuple[Run, Any]] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def _cached(self, run: Run, what: tuple[Any, ...], make: Callable[[], T]) -> T:
+        # One at a time, so that twenty viewers of a live run read it once and not twenty times.
+        with self._lock:
+            key = (run.name, *what)
+            if key not in self._kept or self._kept[key][0] is not run:
+                self._kept[key] = run, make()
+                sizes = [sum(array.nbytes for array in arrays) + 50_000 for _, arrays in self._kept.values()]
+                for index in range(len(sizes) - 1):
+                    if sum(sizes[index:]) <= _CACHE_BYTES:
+                        break
+                    self._kept.pop(next(other for other in self._kept if other != key))
+            self._kept.move_to_end(key)
+            kept: T = self._kept[key][1]
+            return kept
+
+    def _index(self, run: Run) -> tuple[Array, Array, Array]:
+        def make() -> tuple[Array, Array, Array]:
+            table = run.rows(["step", "attempt", "superseded"], superseded=True)
+            return table["step"].to_numpy(), table["attempt"].to_numpy(), table["superseded"].to_numpy()
+
+        return self._cached(run, ("index",), make)
+
+    def _values(self, run: Run, metric: str) -> tuple[Array, Array]:
+        """The rows that have the metric, and its values there."""
+        if metric not in METRICS and metric not in run.extra_metrics:
+            raise HubError(f"The run {run.name} has no metric called {metric}.")
+
+        def make() -> tuple[Array, Array]:
+            present, values = [np.empty(0, bool)], [np.empty(0)]
+            for table in run.batches([metric if metric in METRICS else "extra"], superseded=True):
+                column = table[metric] if metric in METRICS else extra_values(table, metric)
+                present.append(column.is_valid().to_numpy())
+                values.append(numbers(column.drop_null()))
+            return np.flatnonzero(np.concatenate(present)).astype(np.int32), np.concatenate(values)
+
+        return self._cached(run, ("values", metric), make)
+
+    def axis(self, run: Run, name: str) -> Array:
+        """Each row's place on an axis: a count, seconds since the first row, or milliseconds on the log's clock."""
+        if name == "step":
+            return self._index(run)[0]
+
+        def make() -> tuple[Array]:
+            rows = frame.load(run, ["consumed_samples", "consumed_tokens", "timestamp", "step_time_s"], superseded=True)
+            if name in ("tokens", "samples"):
+                return ((frame.tokens if name == "tokens" else frame.samples)(rows, run.config),)
+            clock = rows["timestamp"]
+            if name == "wall" or np.isfinite(clock).any():
+                return (clock * 1000 if name == "wall" else clock - np.nanmin(clock),)
+            spent = np.diff(rows["step"], prepend=rows["step"][:1]).clip(0) * rows["step_time_s"]
+            return (np.nancumsum(spent) if np.isfinite(spent).any() else clock,)
+
+        return self._cached(run, ("axis", name), make)[0]
+
+    def curve(self, run: Run, metric: str, axis: str = "step") -> Curve:
+        """The rows that stand."""
+        return self._curve(run, metric, axis, None)
+
+    def abandoned(self, run: Run, metric: str, axis: str = "step") -> list[Curve]:
+        """A curve for each attempt that has superseded rows."""
+        _, attempt, superseded = self._index(run)
+        return [self._curve(run, metric, axis, number) for number in np.unique(attempt[superseded]).tolist()]
+
+    def _curve(self, run: Run, metric: str, axis: str, abandoned_by: int | None) -> Curve:
+        (_, attempt, superseded), (rows, y), x = self._index(run), self._values(run, metric), self.axis(run, axis)
+        # A reader that found its commit compacted has moved on to a later one, which may be longer.
+        size = min(len(x), len(superseded))
+        rows, y = rows[: (end := rows.searchsorted(size))], y[:end]
+        curve = Curve(x if len(rows) == len(x) else x[rows], y, rows)
+        if abandoned_by is not None:
+            curve = curve.take(superseded[rows] & (attempt[rows] == abandoned_by))
+        elif superseded.any():
+            curve = curve.take(~superseded[rows])
+        return curve if axis == "step" else curve.take(np.isfinite(curve.x))
+
+    def smoothed(self, run: Run, metric: str, axis: str, weight: float) -> Array:
+        return self._cached(
+            run, ("smooth", metric, axis, weight), lambda: (smooth(self.curve(run, metric, axis).y, weight),)
+        )[0]
+
+    def place(self, run: Run, attempt: int, step: int, axis: str) -> float | None:
+        """Where on an axis an attempt stood at a step."""
+        if axis == "step":
+            return step
+        steps, attempts, _ = self._index(run)
+        start, end = attempts.searchsorted([attempt, attempt + 1])
+        x = self.axis(run, axis)[start:end]
+        value = x[min(int(steps[start:end].searchsorted(step)), len(x) - 1)] if len(x) else np.nan
+        return float(value) if np.isfinite(value) else None
+
+    def origin(self, run: Run, row: int) -> tuple[int, int, int] | None:
+        """The source, line and offset of a row."""
+        for table in run.batches(["source", "line", "offset"], superseded=True):
+            if 0 <= row < len(table):
+                return table["source"][row].as_py(), table["line"][row].as_py(), table["offset"][row].as_py()
+            row -= len(table)
+        return None

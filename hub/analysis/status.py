@@ -1,0 +1,90 @@
+"""Whether a run is still advancing. That is judged by its steps: a growing file is not progress."""
+
+import time
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+from hub.analysis.cause import Cause, cause_of, exit_code_of
+from hub.analysis.frame import Frame, median
+from hub.store.lock import holder
+from hub.store.manifest import Source
+from hub.store.reader import Run
+from hub.store.timeline import RunAttempt
+from parsers.clock import to_micros
+
+SHORTEST_STALL_S = 120.0
+_START_UP_S = 1800.0  # the first step has a limit of its own
+_GIVE_UP_S = 86400.0
+_ZONES_S = 26 * 3600  # how far apart two clocks can be that tell the same moment
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """What a run's status follows from, apart from the time."""
+
+    ended: str | None  # "failed" or "finished"
+    cause: Cause | None
+    stepped: float  # Unix times
+    written: float
+    patience: float  # seconds without a step before it counts as stalled
+    is_recent: bool  # not an old log that was merely copied lately
+    seen_advancing: bool
+
+    def status(self, run: Run, now: float | None = None) -> str:
+        now = now or time.time()
+        if self.ended or not self.is_recent:
+            return self.ended or "stopped"
+        if now - self.stepped < self.patience:
+            return "running"
+        if now - self.written < self.patience:
+            return "stalled"
+        # A silent log cannot tell a hang from a job that is gone, unless a sidecar is still beside it.
+        watched = self.seen_advancing and now - self.stepped < _GIVE_UP_S and run.folder and holder(run.folder)
+        return "stalled" if watched else "stopped"
+
+
+def pulse(run: Run, recent: Frame) -> Pulse:
+    """`recent` holds the latest rows, with `timestamp` and `step_time_s`."""
+    sources = run.manifest.sources
+    written = max((source.modified for source in sources), default=0)
+    if not run.attempts:
+        return Pulse(None, None, written, written, _START_UP_S, True, False)
+    attempt = run.attempts[-1]
+    cause, mine = cause_of(attempt), [piece.source for piece in attempt.pieces]
+    begun = attempt.told.position is not None
+    stepped = max((source.stepped or 0 for source in mine), default=0) if begun else written
+    advancing = any(source.seen_advancing for source in sources)
+    return Pulse(
+        "failed" if cause else "finished" if is_finished(attempt) else None,
+        cause,
+        stepped or written,
+        written,
+        _patience(recent.training()) if begun else _START_UP_S,
+        advancing or any(map(is_contemporary, mine)),
+        advancing,
+    )
+
+
+def is_finished(attempt: RunAttempt) -> bool:
+    told, total = attempt.told, attempt.config.get("total_steps")
+    reached = isinstance(total, int) and told.position is not None and told.position >= total
+    return told.finished or reached or exit_code_of(attempt) == 0
+
+
+def is_contemporary(source: Source) -> bool:
+    """Whether the log's own clock, if it has one, agrees with the time at which the file was last written."""
+    clock = source.attempts[-1].end_time if source.attempts else None
+    return clock is None or abs(to_micros(datetime.fromtimestamp(source.modified)) - clock) < _ZONES_S * 1e6
+
+
+def _patience(rows: Frame) -> float:
+    """Five times the usual gap between step lines, and twice the longest pause, such as a save, seen before."""
+    same = np.diff(rows["attempt"]) == 0
+    gaps = np.diff(rows["timestamp"])[same]
+    if not np.isfinite(gaps).any():
+        gaps = (np.diff(rows["step"]) * rows["step_time_s"][1:])[same]
+    usual = median(gaps) or (median(rows["step_time_s"] * np.minimum(rows["step"], 100)) if len(rows) == 1 else 0) or 0
+    longest = np.nanmax(gaps, initial=0)
+    return float(max(5 * usual, 2 * min(longest, _START_UP_S), SHORTEST_STALL_S))

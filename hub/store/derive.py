@@ -1,0 +1,95 @@
+"""Fills in the speeds that a log omits but its config implies. Each filled value is marked in `flags`."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hub.store.timeline import RunAttempt
+from parsers.schema import DERIVED_BITS, Array
+
+# A column's place here is its bit in `flags`, so stored data depends on the order.
+DERIVABLE = ("step_time_s", "samples_per_s", "tokens_per_s", "samples_per_s_per_gpu", "tokens_per_s_per_gpu")
+
+
+class Recipe(NamedTuple):
+    """NaN stands for what is not known."""
+
+    batch: float  # samples a row's step
+    length: float
+    gpus: float
+    fill: str | None
+
+
+def positive(value: object) -> float:
+    return float(value) if isinstance(value, int | float) and not isinstance(value, bool) and value > 0 else np.nan
+
+
+def recipe(attempt: RunAttempt) -> Recipe:
+    config, told = attempt.config, attempt.told
+    batch = positive(config.get("global_batch_size"))
+    if told.micro_steps:
+        batch /= positive(config.get("gradient_accumulation_steps"))
+    return Recipe(batch, positive(config.get("seq_length")), positive(config.get("world_size")), told.fill)
+
+
+def numbers(column: pa.ChunkedArray | pa.Array) -> Array:
+    """Floats, with NaN for null."""
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan)
+    values: Array = column.to_numpy(zero_copy_only=False)
+    return values.astype(np.float64, copy=False)
+
+
+def extra_values(table: pa.Table, name: str) -> pa.ChunkedArray:
+    return pc.map_lookup(table["extra"], pa.scalar(name, pa.string()), "first")
+
+
+def derived_columns(flags: Array) -> list[str]:
+    bits = int(np.bitwise_or.reduce(flags)) if len(flags) else 0
+    return [name for bit, name in enumerate(DERIVABLE) if bits >> bit & 1]
+
+
+def derive(table: pa.Table, recipes: list[Recipe], which: Array) -> pa.Table:
+    """`which` picks each row's recipe. Values that an earlier call filled in are worked out anew."""
+    flags = table["flags"].to_numpy()
+    printed = {name: numbers(table[name]) for name in DERIVABLE}
+    for bit, name in enumerate(DERIVABLE):
+        if name in derived_columns(flags):
+            printed[name] = np.where(flags >> bit & 1, np.nan, printed[name])
+    known = np.array([recipe[:3] for recipe in recipes])
+    batch, length, gpus = known[0] if len(recipes) == 1 else known[which].T
+    batch = _first(numbers(table["global_batch_size"]), batch)
+    with np.errstate(all="ignore"):
+        # Where both totals are printed, their ratio is the true mean length, which padding does not inflate.
+        length = _first(numbers(table["consumed_tokens"]) / numbers(table["consumed_samples"]), length)
+        for index, (*_, fill) in enumerate(recipes):
+            if fill:
+                length = np.where(which == index, length * numbers(extra_values(table, fill)), length)
+        samples = _first(printed["samples_per_s"], batch / printed["step_time_s"])
+        tokens = _first(
+            printed["tokens_per_s"],
+            printed["tokens_per_s_per_gpu"] * gpus,
+            batch * length / printed["step_time_s"],
+            samples * length,
+        )
+        worked_out = (batch / samples, samples, tokens, samples / gpus, tokens / gpus)
+    flags = flags & ~DERIVED_BITS
+    for bit, (name, values) in enumerate(zip(DERIVABLE, worked_out, strict=True)):
+        missing = np.isnan(printed[name])
+        filled = missing & np.isfinite(values) & (values > 0)
+        flags |= filled.astype(np.int32) << bit
+        column = pa.array(np.where(filled, values, printed[name]), mask=missing & ~filled)
+        table = with_column(table, name, column)
+    return with_column(table, "flags", pa.array(flags))
+
+
+def with_column(table: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Table:
+    return table.set_column(table.schema.get_field_index(name), name, column)
+
+
+def _first(values: Array, *fallbacks: Array | float) -> Array:
+    for fallback in fallbacks:
+        values = np.where(np.isfinite(values), values, fallback)
+    return values

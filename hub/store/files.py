@@ -1,0 +1,74 @@
+"""Writing files so that a crash leaves either all of one or none of it."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+_RISING = ("step", "timestamp", "consumed_samples", "consumed_tokens", "line", "offset")
+_VARIED = ("loss", "lr", "epoch")
+
+
+def unique() -> str:
+    return os.urandom(6).hex()
+
+
+@contextlib.contextmanager
+def _synced(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with path.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+    except BaseException:
+        with contextlib.suppress(OSError):
+            path.unlink()
+        raise
+
+
+def sync_folder(folder: Path) -> None:
+    # Some network file systems refuse this, having made the entry durable already.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def put(path: Path, data: bytes, *, only_new: bool = False) -> None:
+    """Publish a whole file. With `only_new`, raises FileExistsError rather than replace one."""
+    draft = path.with_name(f".{unique()}.tmp")
+    with _synced(draft) as file:
+        file.write(data)
+    try:
+        if only_new:
+            os.link(draft, path)
+        else:
+            draft.replace(path)
+    except FileExistsError:
+        # NFS may repeat a link that worked, and then report that the name is taken.
+        if draft.stat().st_nlink != 2:
+            raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_parquet(path: Path, table: pa.Table) -> None:
+    names = [name for name in table.column_names if name != "extra"]
+    repeating = [name for name in names if name not in _RISING + _VARIED]
+    with _synced(path) as file:
+        pq.write_table(
+            table,
+            file,
+            compression="zstd",
+            use_dictionary=[*repeating, "extra.key_value.key", "extra.key_value.value"],
+            column_encoding={name: "DELTA_BINARY_PACKED" for name in names if name in _RISING},
+            # Statistics leave NaN out, which makes some engines skip rows that hold one.
+            write_statistics=["step"],
+            write_page_checksum=True,
+        )

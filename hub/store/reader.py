@@ -1,0 +1,229 @@
+"""The one way to read a run. A `Run` is a snapshot: it shows one commit, or a later one if that has been compacted."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from hub.errors import RunDamaged
+from hub.store.derive import with_column
+from hub.store.manifest import Manifest, Part, Source
+from hub.store.resolve import Resolver, spans_of
+from hub.store.timeline import RunAttempt, build_timeline
+from parsers.records import Config
+from parsers.schema import EVENTS, ROWS, events_table, rows_table
+
+PARTS, PUBLISHED = "parts", "parquet"
+Opened = dict[str, pq.ParquetFile]
+
+
+@dataclass
+class Run:
+    manifest: Manifest
+    facts: Config = field(default_factory=dict)
+    folder: Path | None = None
+    reload: Callable[[], "Run"] | None = None
+    unsaved: dict[str, pa.Table] = field(default_factory=dict)  # parts that are in memory, by name
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @cached_property
+    def attempts(self) -> list[RunAttempt]:
+        return build_timeline(self.manifest.sources, self.facts)
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        return Resolver(self.attempts)
+
+    @property
+    def config(self) -> Config:
+        return self.attempts[-1].config if self.attempts else dict(self.facts)
+
+    @property
+    def format(self) -> str | None:
+        named = [attempt.told for attempt in reversed(self.attempts) if attempt.told.format]
+        return max(named, key=lambda told: told.last_step is not None).format if named else None
+
+    @property
+    def last_step(self) -> int | None:
+        """The latest training step that stands."""
+        for attempt in reversed(self.attempts):
+            told = attempt.told
+            if told.last_step is not None and told.first_step is not None and told.first_step <= attempt.cutoff:
+                return min(told.last_step, attempt.cutoff)
+        return None
+
+    @property
+    def estimated(self) -> dict[str, str]:
+        """The columns whose values are estimates, and why."""
+        return {column: why for attempt in self.attempts for column, why in attempt.told.estimated.items()}
+
+    @property
+    def extra_metrics(self) -> list[str]:
+        return sorted({name for source in self.manifest.sources for name in source.metrics})
+
+    def source(self, id: int) -> Source | None:
+        return next((source for source in self.manifest.sources if source.id == id), None)
+
+    def rows(
+        self, columns: Sequence[str] | None = None, *, superseded: bool = False, last: int | None = None
+    ) -> pa.Table:
+        """Rows by attempt and step, which without the superseded ones is by step. `last` keeps only so many."""
+        tables = list(self.batches(columns, superseded=superseded, last=last))
+        table = pa.concat_tables(tables) if tables else ROWS.empty_table().select(columns or ROWS.names)
+        return table if last is None else table[-last:]
+
+    def batches(
+        self, columns: Sequence[str] | None = None, *, superseded: bool = False, last: int | None = None
+    ) -> Iterator[pa.Table]:
+        """The same rows a file at a time, so that a long run need not fit in memory."""
+        run, groups, files = self._open(lambda run: _newest(run, last))
+        for group in groups:
+            table = run.read_group(group, files, list({*columns, "superseded"}) if columns else None)
+            if not superseded and pc.any(table["superseded"]).as_py():
+                table = table.filter(pc.invert(table["superseded"]))
+            yield table.select(columns or ROWS.names)
+
+    def events(self) -> pa.Table:
+        """Events by attempt, and within a file in the order of their lines."""
+        run, groups, files = self._open(lambda run: [[p for p in run.manifest.parts if p.kind == "events"]])
+        tables = [(part.source, run.read_part(part, files)) for part in groups[0]]
+        tables += [
+            (source.id, events_table(source.open_events)) for source in run.manifest.sources if source.open_events
+        ]
+        placed = [events_table([_restart(attempt) for attempt in run.attempts[1:]])]
+        for source, table in tables:
+            local = table["attempt"].to_numpy()
+            places = (run.resolver.places.get((source, index)) for index in range(local.max() + 1))
+            numbers = np.array([place.number if place else 1 for place in places], np.int32)
+            table = with_column(table, "attempt", pa.array(numbers[local]))
+            placed.append(with_column(table, "source", pa.array(np.full(len(table), source, np.int32))))
+        events = pa.concat_tables(placed).sort_by(
+            [("attempt", "ascending"), ("source", "ascending"), ("offset", "ascending")]
+        )
+        return _without_copies(events) if len(run.manifest.sources) > 1 else events
+
+    def damaged_copies(self) -> list[str]:
+        """Published files that cannot be opened, other than parts: our own reads never touch them."""
+        parts, found = {part.name for part in self.manifest.parts}, []
+        for path in self.folder.glob(f"{PUBLISHED}/*") if self.folder else ():
+            try:
+                if path.name not in parts:
+                    pq.read_metadata(pa.OSFile(str(path)))
+            except FileNotFoundError:
+                continue
+            except (OSError, pa.ArrowException):
+                found.append(path.name)
+        return found
+
+    @cached_property
+    def groups(self) -> list[list[Part]]:
+        """The row parts in order. Those whose steps overlap are one group, and are merged when read."""
+        parts = [part for part in self.manifest.parts if part.kind == "rows"]
+        for source in self.manifest.sources:
+            if source.open_rows:
+                table = self.unsaved[f"open-{source.id}"] = rows_table(source.open_rows)
+                parts.append(Part(f"open-{source.id}", "rows", source.id, len(table), spans_of(table)))
+        extents = [self.resolver.extent(part.source, part.spans) for part in parts]
+        groups: list[list[int]] = []
+        reach = (0, 0)
+        for index in sorted(range(len(parts)), key=extents.__getitem__):
+            if extents[index][0] > reach:
+                groups.append([])
+            groups[-1].append(index)
+            reach = max(reach, extents[index][1])
+        return [[parts[index] for index in sorted(group)] for group in groups]
+
+    def is_current(self, group: list[Part]) -> bool:
+        """Whether the group is one file that reads right as it is."""
+        return len(group) == 1 and group[0].stamp == self.resolver.stamp(group[0].source, group[0].spans)
+
+    def read_group(self, group: list[Part], files: Opened | None = None, columns: list[str] | None = None) -> pa.Table:
+        if self.is_current(group):
+            return self.read_part(group[0], files, columns)
+        tables = [self.resolver.resolve(self.read_part(part, files), part.source) for part in group]
+        return self.resolver.tidy(pa.concat_tables(tables))
+
+    def read_part(self, part: Part, files: Opened | None = None, columns: list[str] | None = None) -> pa.Table:
+        if part.name in self.unsaved:
+            return self.unsaved[part.name]
+        try:
+            with files[part.name] if files else self._open_part(part) as file:
+                table = file.read(columns, use_threads=part.count > 20_000)
+        except (OSError, pa.ArrowException) as error:
+            raise self._damaged(part, error) from None
+        return table if columns else table.cast(ROWS if part.kind == "rows" else EVENTS)
+
+    def _open(self, choose: Callable[["Run"], list[list[Part]]]) -> tuple["Run", list[list[Part]], Opened]:
+        """Open all the files first: an open file stays readable when compaction deletes it."""
+        run = self
+        while True:
+            groups, files = choose(run), {}
+            try:
+                for part in (part for group in groups for part in group if part.name not in run.unsaved):
+                    files[part.name] = run._open_part(part)
+                return run, groups, files
+            except (OSError, pa.ArrowException) as error:
+                newer = run.reload() if run.reload else run
+                if newer.manifest.version == run.manifest.version:
+                    raise run._damaged(part, error) from None
+                run = newer
+
+    def _open_part(self, part: Part) -> pq.ParquetFile:
+        assert self.folder is not None
+        # A writer moves files between the two folders, perhaps right between two tries.
+        for place in (PUBLISHED, PARTS, PUBLISHED):
+            try:
+                return pq.ParquetFile(pa.OSFile(str(self.folder / place / part.name)), page_checksum_verification=True)
+            except FileNotFoundError:
+                continue
+        raise FileNotFoundError(part.name)
+
+    def _damaged(self, part: Part, error: Exception) -> RunDamaged:
+        state = "is missing" if isinstance(error, FileNotFoundError) else "is damaged"
+        return RunDamaged(
+            f"The file {part.name} in {self.folder} {state}; rebuild the run {self.name} from its log with "
+            "`trainhub ingest --again`."
+        )
+
+
+def _newest(run: Run, rows: int | None) -> list[list[Part]]:
+    if rows is None:
+        return run.groups
+    chosen: list[list[Part]] = []
+    for group in reversed(run.groups):
+        chosen.insert(0, group)
+        spans = [(run.resolver.places[part.source, span[0]], span[2]) for part in group for span in part.spans]
+        rows -= max(part.count for part in group) * all(high <= attempt.cutoff for attempt, high in spans)
+        if rows <= 0:
+            break
+    return chosen
+
+
+def _restart(attempt: RunAttempt) -> dict[str, object]:
+    source, _, first = attempt.pieces[0]
+    told = attempt.told
+    return {
+        "kind": "restart",
+        "step": told.first_step if told.loaded is None else told.loaded,
+        "line": first.line,
+        "offset": first.offset,
+        "source": source.id,
+        "attempt": attempt.number,
+        "timestamp": told.start_time,
+        "text": f"Attempt {attempt.number} begins" + ("" if told.loaded is None else f" from step {told.loaded}"),
+    }
+
+
+def _without_copies(events: pa.Table) -> pa.Table:
+    """What several files report at one step of one attempt is one event."""
+    reporter: dict[tuple[object, ...], int] = {}
+    rows = zip(*(events[name].to_pylist() for name in ("kind", "step", "attempt", "source")), strict=True)
+    return events.filter(pa.array([reporter.setdefault(row[:3], row[3]) == row[3] for row in rows], pa.bool_()))

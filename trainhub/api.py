@@ -1,0 +1,121 @@
+"""The Python API. Frames use Arrow types, which keep a NaN loss apart from one that was not printed."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from hub.analysis import compare, sql, summary
+from hub.analysis.overview import Catalogue
+from hub.plain import plain
+from hub.store.derive import extra_values
+from hub.store.folder import Store
+from hub.store.reader import Run
+from hub.tail.dialect import Dialect, registry
+from hub.tail.ingest import find_runs, ingest, nothing_in, read_log
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PathLike = str | os.PathLike[str]
+
+
+def _frame(table: pa.Table) -> "pd.DataFrame":
+    import pandas as pd
+
+    frame: pd.DataFrame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    return frame
+
+
+def _steps(run: Run, superseded: bool) -> "pd.DataFrame":
+    table = run.rows(superseded=superseded)
+    for name in run.extra_metrics:
+        table = table.append_column(name, extra_values(table, name))
+    return _frame(table)
+
+
+def _dialect(format: str | None, formats: Iterable[PathLike]) -> Dialect:
+    dialect = Dialect.load(format, formats)
+    for broken in registry(dialect).broken:
+        warnings.warn(broken, stacklevel=3)
+    return dialect
+
+
+def read(
+    path: PathLike,
+    *more: PathLike,
+    format: str | None = None,
+    formats: Iterable[PathLike] = (),
+    superseded: bool = False,
+) -> "pd.DataFrame":
+    """The steps in a log, or in the files of one run. Each metric in `extra` also gets a column of its own.
+
+    `attrs` holds `format` and `config`. Raises HubError for a file that is no training log.
+    """
+    run = read_log([os.fspath(file) for file in (path, *more)], _dialect(format, formats))
+    if not any(attempt.told.is_training for attempt in run.attempts):
+        raise nothing_in(os.fspath(path))
+    for warning in summary.warnings(run):
+        warnings.warn(warning, stacklevel=2)
+    frame = _steps(run, superseded)
+    frame.attrs = {"format": run.format, "config": run.config}
+    return frame
+
+
+class Hub:
+    """A store. Where a method takes a run, a log's path works too."""
+
+    def __init__(self, store: PathLike | None = None, *, formats: Iterable[PathLike] = ()) -> None:
+        self._store, self._formats = Store(store), tuple(formats)
+        self._catalogue = Catalogue(self._store)
+
+    def __repr__(self) -> str:
+        return f"trainhub.open({str(self._store.path)!r})"
+
+    def _find(self, *runs: PathLike) -> list[Run]:
+        return find_runs([os.fspath(run) for run in runs], self._store, lambda: _dialect(None, self._formats))
+
+    def ingest(
+        self, *paths: PathLike, run: str | None = None, format: str | None = None, again: bool = False
+    ) -> list[str]:
+        """Store what is new in files, folders or globs, and return the runs' names. Bad logs raise, after the rest."""
+        dialect = _dialect(format, self._formats)
+        outcome = ingest([os.fspath(path) for path in paths], self._store, dialect, run=run, again=again, processes=1)
+        if outcome.errors:
+            raise outcome.errors[0]
+        return outcome.runs
+
+    def runs(self) -> "pd.DataFrame":
+        """A row for each run, as `trainhub runs --json` gives them."""
+        import pandas as pd
+
+        listings = self._catalogue.listings()
+        return pd.DataFrame(
+            listings, columns=None if listings else ["name", "format", "status", "last_step", "parquet"]
+        )
+
+    def steps(self, run: PathLike, *, superseded: bool = False) -> "pd.DataFrame":
+        return _steps(self._find(run)[0], superseded)
+
+    def events(self, run: PathLike) -> "pd.DataFrame":
+        return _frame(self._find(run)[0].events())
+
+    def show(self, run: PathLike) -> dict[str, Any]:
+        """What `trainhub show --json` prints."""
+        shown: dict[str, Any] = plain(summary.summarise(self._find(run)[0]).as_dict())
+        return shown
+
+    def compare(self, *runs: PathLike, target_loss: float | None = None) -> dict[str, Any]:
+        """What `trainhub compare --json` prints."""
+        compared: dict[str, Any] = plain(compare.compare(self._find(*runs), target_loss))
+        return compared
+
+    def sql(self, query: str) -> "pd.DataFrame":
+        return _frame(sql.query(self._store, query, self._catalogue))
+
+
+def open(store: PathLike | None = None, *, formats: Iterable[PathLike] = ()) -> Hub:
+    """The store in this folder, else in `$TRAINHUB_STORE`, else in `.trainhub`."""
+    return Hub(store, formats=formats)

@@ -1,0 +1,59 @@
+"""The command line. A command parses its arguments, makes one call and prints; what is heavy loads inside it."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import trainhub
+from hub.errors import HubError, reason
+from trainhub.cli import asking, following, reading, tidying
+from trainhub.cli.common import warn
+
+app = typer.Typer(
+    help="Training logs in; one table of steps, live charts, TensorBoard and the cause of the crash out.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (following.serve, reading.ingest, following.watch):
+    app.command()(command)
+app.command(context_settings={"allow_interspersed_args": False})(following.run)
+for other in (asking.runs, asking.show, asking.compare, asking.sql, tidying.export, tidying.report):
+    app.command()(other)
+app.command("set")(tidying.set_)
+for last in (tidying.rm, tidying.rename, reading.parse, reading.formats):
+    app.command()(last)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"trainhub {trainhub.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    # OpenBLAS starts a thread for each of a training node's many cores, and we multiply no matrices.
+    if "run" not in sys.argv[1:2]:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="trainhub")
+    except HubError as error:
+        warn(str(error))
+        sys.exit(1)
+    except OSError as error:
+        warn(
+            f"{error.filename or 'A file'} cannot be used ({reason(error)}); check the path, its permissions and the free space."
+        )
+        sys.exit(1)

@@ -1,0 +1,91 @@
+"""`trainhub show`: a run on one terminal screen."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+
+from rich.table import Table
+from rich.text import Text
+
+from hub import wording
+from hub.analysis import phrases
+from hub.analysis.frame import load
+from hub.analysis.summary import Summary
+from trainhub.cli.plot import plot
+from trainhub.cli.tables import STATUS_STYLES, console, text
+
+_MOST = 5  # attempts, incidents or ranks; --json has them all
+_EXAMPLES = {"gpu": "H100", "parameters": "7B", "seq_length": "4096", "global_batch_size": "256", "world_size": "8"}
+
+
+def print_summary(summary: Summary) -> None:
+    out, listing = console(), summary.listing
+    head = [text(listing["name"], "bold"), text(listing["status"], f"bold {STATUS_STYLES.get(listing['status'], '')}")]
+    out.print(Text("  ").join([*head, text(" · ".join(phrases.headline(summary)))]))
+    rows = load(summary.run, ["loss"])
+    if (sys.stdout.encoding or "").lower().startswith("utf"):
+        for line in plot(rows["step"], rows["loss"], max(min(out.width - 12, 68), 20), 5):
+            out.print(text(line, "cyan"))
+    sections = {
+        "Cause": _cause(summary),
+        "Speed": _speed(summary),
+        "Time": map(text, phrases.time_lines(summary)),
+        "Attempts": _attempts(summary),
+        "Incidents": _few([text(f"step {wording.whole(i.step)}  {i.kind}: {i.text}") for i in summary.incidents]),
+        "GPUs": _load(summary),
+        "Notes": (text(note, "yellow") for note in phrases.notes(summary)),
+    }
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for title, lines in sections.items():
+        if shown := list(lines):
+            grid.add_row(title, Text("\n").join(shown))
+    with out.capture() as captured:
+        out.print(grid)
+    print(
+        "\n".join(["", *(line.rstrip() for line in captured.get().splitlines())]) if grid.row_count else "",
+        end="\n" * bool(grid.row_count),
+    )
+
+
+def _few(lines: list[Text]) -> list[Text]:
+    return (
+        lines
+        if len(lines) <= _MOST
+        else [text(f"… {len(lines) - _MOST + 1} earlier (--json lists all)", "dim"), *lines[1 - _MOST :]]
+    )
+
+
+def _cause(summary: Summary) -> Iterator[Text]:
+    if cause := summary.cause:
+        yield text(phrases.cause_title(cause), "bold red")
+        yield text(cause.message if len(cause.message) <= 240 else cause.message[:239] + "…")
+        if cause.path:
+            yield text(f"{wording.short_path(cause.path)}:{cause.line}", "dim")
+        yield text(f"→ {cause.remedy}", "green")
+
+
+def _speed(summary: Summary) -> Iterator[Text]:
+    yield from map(text, phrases.speed_lines(summary))
+    missing = summary.speed.utilisation.missing
+    if missing and summary.speed.step_time_s:
+        facts = " ".join(f"{key}={_EXAMPLES.get(key, 'N')}" for key in missing)
+        yield text(f"For MFU, set the true values: trainhub set {shlex.quote(summary.run.name)} {facts}", "dim")
+
+
+def _attempts(summary: Summary) -> list[Text]:
+    if len(summary.attempts) < 2:
+        return []
+    return _few([text(f"{story.attempt}  " + " · ".join(phrases.attempt_parts(story))) for story in summary.attempts])
+
+
+def _load(summary: Summary) -> Iterator[Text]:
+    lines = phrases.rank_lines(summary.load)
+    yield from map(
+        text,
+        lines[:_MOST]
+        if len(lines) <= _MOST
+        else [*lines[: _MOST - 1], f"… {len(lines) - _MOST + 1} more (--json lists all)"],
+    )
+    yield from map(text, summary.load.notes)

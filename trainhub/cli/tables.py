@@ -1,0 +1,101 @@
+"""Tables for the terminal. Every cell is plain text, whatever a log or a file's name holds."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from hub import wording
+from hub.analysis.overview import Catalogue
+from hub.analysis.summary import chains, warnings
+from hub.plain import plain, to_json
+from trainhub.cli.common import warn
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from hub.analysis.compare import Comparison
+
+STATUS_STYLES = {"running": "green", "stalled": "yellow", "failed": "red", "damaged": "red", "finished": "blue"}
+_MOST_ROWS = 200
+_LEFT = {"run", "format", "status", "cause", "from", "reads"}
+
+
+def console() -> Console:
+    # A pipe has no width, and a script that reads it wants whole lines.
+    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 1000)
+
+
+def text(content: object, style: str = "") -> Text:
+    return Text(wording.printable(str(content)), style)
+
+
+def table(heads: Sequence[str], rows: Sequence[Sequence[object]], wrap: str = "run") -> Table:
+    """Columns that hold nothing are left out."""
+    kept = [i for i in range(len(heads)) if not rows or any(row[i] not in (wording.MISSING, "") for row in rows)]
+    drawn = Table(box=None, pad_edge=False, header_style="bold")
+    for head in (heads[index] for index in kept):
+        drawn.add_column(
+            text(head), justify="left" if head in _LEFT else "right", no_wrap=head != wrap, overflow="fold"
+        )
+    for row in rows:
+        drawn.add_row(*(text(row[i], STATUS_STYLES.get(str(row[i]), "") if heads[i] == "status" else "") for i in kept))
+    return drawn
+
+
+def runs_table(listings: list[dict[str, Any]]) -> Table:
+    rows = [
+        [
+            row["name"],
+            row["format"] or wording.MISSING,
+            row["status"],
+            wording.progress(row["last_step"], row.get("total_steps")),
+            wording.number(row.get("loss")),
+            wording.count(row.get("tokens_per_s")),
+            wording.duration(row.get("eta_s")),
+            row["cause"]["kind"] if row.get("cause") else "",
+        ]
+        for row in listings
+    ]
+    return table(["run", "format", "status", "step", "loss", "tokens/s", "ETA", "cause"], rows)
+
+
+def print_runs(catalogue: Catalogue, names: list[str] | None, json: bool) -> bool:
+    """False if one of them is damaged."""
+    listings = catalogue.listings(names)
+    if json:
+        print(to_json(listings, 2))
+    elif listings:
+        console().print(runs_table(listings))
+    else:
+        warn(f"The store {catalogue.store.path} has no runs yet; add some with `trainhub ingest PATH`.")
+    runs = [catalogue.get(row["name"]).run for row in listings if "error" not in row]
+    errors = [row["error"] for row in listings if "error" in row]
+    for note in [*errors, *(note for run in runs for note in warnings(run, lines=names is not None)), *chains(runs)]:
+        warn(note)
+    return not errors
+
+
+def print_comparison(comparison: "Comparison") -> None:
+    heads, rows = comparison.worded()
+    console().print(table(heads, rows))
+    for note in comparison.notes():
+        console().print(text(note, "dim"))
+
+
+def print_result(result: "pa.Table") -> None:
+    """A terminal gets the first rows; a pipe gets them all."""
+    shown = result[:_MOST_ROWS] if sys.stdout.isatty() else result
+    columns = [column.to_pylist(maps_as_pydicts="strict") for column in shown.columns]
+    rows = [["NULL" if value is None else plain(value) for value in row] for row in zip(*columns, strict=True)]
+    if len(rows) > _MOST_ROWS:  # laying out a long table would take far longer than the query
+        sys.stdout.writelines(
+            "\t".join(wording.printable(str(cell)) for cell in row) + "\n" for row in [result.column_names, *rows]
+        )
+        return
+    console().print(table(result.column_names, rows))
+    if len(result) > len(shown):
+        warn(f"These are the first {len(shown)} of {len(result):,} rows; --csv prints them all.")

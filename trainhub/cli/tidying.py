@@ -1,0 +1,144 @@
+"""Commands that change the store or write runs elsewhere: set, rm, rename, export and report."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hub.errors import HubError
+from hub.wording import plural
+from trainhub.cli.common import (
+    FormatsOption,
+    RunArgument,
+    RunsArgument,
+    StoreOption,
+    do_without_pandas,
+    find_run,
+    find_runs,
+    open_store,
+    warn,
+)
+
+if TYPE_CHECKING:
+    from hub.store.folder import Store
+    from hub.store.reader import Run
+
+SomeRuns = Annotated[
+    list[str] | None, typer.Argument(metavar="RUN...", help="Names, patterns, logs or folders of logs.")
+]
+AllOption = Annotated[bool, typer.Option("--all", help="Every run in the store.")]
+
+
+class Target(StrEnum):
+    csv = "csv"
+    jsonl = "jsonl"
+    parquet = "parquet"
+    tensorboard = "tensorboard"
+
+
+def _chosen(runs: list[str] | None, every: bool, store: str | None, formats: list[str] | None) -> "list[Run]":
+    if not runs and not every:
+        raise HubError("No run was given; name one or more, or give --all.")
+    hub = open_store(store)
+    found = {run.name: run for run in find_runs(runs or [], store, formats)}
+    found |= {name: hub.run(name) for name in (hub.names() if every else ()) if name not in found}
+    if not found:
+        raise HubError(f"The store {hub.path} has no runs; add some with `trainhub ingest PATH`.")
+    return list(found.values())
+
+
+def _refuse_to_overwrite(out: str, runs: "list[Run]") -> None:
+    for source in (source for run in runs for source in run.manifest.sources):
+        if os.path.realpath(source.path) == os.path.realpath(out):
+            raise HubError(f"{out} is one of the logs; choose another file with --out.")
+
+
+def export(
+    to: Annotated[Target, typer.Option(help="What to write.")],
+    runs: SomeRuns = None,
+    out: Annotated[str, typer.Option(metavar="PATH", help="A file, a folder for TensorBoard, or - for stdout.")] = "-",
+    every: AllOption = False,
+    superseded: Annotated[
+        bool, typer.Option("--superseded", help="Include the rows that a restart abandoned.")
+    ] = False,
+    formats: FormatsOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Write every step to CSV, JSONL, Parquet or TensorBoard."""
+    do_without_pandas()
+    from hub.exports import tables, tensorboard
+
+    if out == "-" and (to is Target.tensorboard or (to is Target.parquet and sys.stdout.isatty())):
+        raise HubError(f"An export to {to} needs a place; give it with --out.")
+    chosen = _chosen(runs, every, store, formats)
+    if to is Target.tensorboard:
+        exports = [tensorboard.TensorBoardExport(Path(out)) for _ in chosen]
+        for run, written in zip(chosen, exports, strict=True):
+            written.update(run)
+        warn(f"Exported {plural(len(chosen), 'run')}. To see every point:")
+        print(tensorboard.command(Path(out), max(written.rows for written in exports)))
+    elif out == "-":
+        tables.WRITERS[to](chosen, sys.stdout.buffer, superseded)
+    else:
+        _refuse_to_overwrite(out, chosen)
+        warn(f"Wrote {plural(len(chosen), 'run')} to {tables.write_file(to, chosen, Path(out), superseded)}.")
+
+
+def report(
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="Where to write.")],
+    runs: SomeRuns = None,
+    every: AllOption = False,
+    formats: FormatsOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Write one HTML file that opens offline."""
+    from dashboards.report import render_report
+
+    chosen = _chosen(runs, every, store, formats)
+    _refuse_to_overwrite(str(out), chosen)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(render_report(chosen), encoding="utf-8", errors="replace")
+    warn(f"Wrote {plural(len(chosen), 'run')} to {out}.")
+
+
+def set_(
+    run: RunArgument,
+    facts: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="gpu=H100, note=...; KEY= removes one.")],
+    store: StoreOption = None,
+) -> None:
+    """Record facts that the log lacks, and notes."""
+    from hub.analysis.frame import zone
+    from hub.store.facts import read_fact, set_facts
+
+    given = {key: value for fact in facts for key, value in read_fact(fact).items()}
+    if given.get("timezone") is not None and zone(given["timezone"]) is None:
+        raise HubError(f"{given['timezone']} is not a time zone; write it as Asia/Shanghai or +08:00.")
+    name = find_run(run, store).name
+    set_facts(open_store(store), name, given)
+    warn(f"Set {', '.join(given)} for {name}.")
+
+
+def _stored_name(reference: str, store: "Store") -> str:
+    """Unlike the commands that read, these must not ingest a log in order to find its run."""
+    from hub.tail.families import kin
+
+    return reference if reference in store else store.run_of(kin(os.path.abspath(reference)).family) or reference
+
+
+def rm(runs: RunsArgument, store: StoreOption = None) -> None:
+    """Remove runs from the store. Their logs stay."""
+    hub = open_store(store)
+    names = list(dict.fromkeys(_stored_name(run, hub) for run in runs))
+    for name in sorted(names, key=hub.__contains__):  # a misspelt name stops the command before anything goes
+        hub.remove(name)
+        warn(f"Removed {name}.")
+
+
+def rename(run: RunArgument, name: Annotated[str, typer.Argument(metavar="NAME")], store: StoreOption = None) -> None:
+    """Give a run another name."""
+    hub = open_store(store)
+    hub.rename(old := _stored_name(run, hub), name)
+    warn(f"Renamed {old} to {name}.")
