@@ -14,7 +14,7 @@ from parsers.signatures import ROLES, Signature
 _HARMLESS = re.compile(r"NCCL INFO|Retrying \(Retry|^\s{2,}(?:raise |assert |logger\.|print\()")
 _NAME = r"[A-Za-z_][\w.]{0,120}"
 # Ranks interleave their tracebacks, so a well-known kind of name counts anywhere in a line.
-_NAMED_ERROR = re.compile(rf"(?<![\w.]){_NAME}?(?:Error|Exception|StopIteration)(?:: |:?$|(?=\\n['\"]\]))|^Exception\b")
+_NAMED_ERROR = re.compile(rf"(?<![\w.])(?:{_NAME})?(?:Error|Exception|StopIteration)(?:: |:?$|(?=\\n['\"]\]))")
 _OTHER_ERROR = re.compile(r"(?:[a-z_]\w{0,60}\.){0,12}[A-Z][a-z]\w{1,60}(?:: |$)")
 _RANK = re.compile(r"on rank (\d{1,9})|Rank (\d{1,9}), node ([\w.-]{1,64})")
 _CULPRIT = re.compile(r"\s*(host|rank) +: (\S{1,64})")
@@ -122,7 +122,6 @@ class Failures(Format):
 
 def _clue(log: Recorder, line: Line, kind: str, role: str, remedy: str, start: int) -> Clue:
     time = line.time(start + 200)
-    log.clock(time)
     clue = Clue(kind, role, excerpt(line.text, start), remedy, line.number, line.offset, log.attempt.position)
     clue.time, clue.rank, clue.host = time or line.arrival, line.rank, line.host
     if named := _RANK.search(line.text):

@@ -19,6 +19,7 @@ TOO_MANY_METRICS = f"held metrics past the limit of {MAX_METRICS:,} names, which
 _TEXT = 400
 _RECENT_EVENTS = 16
 _MAX_CLUES = 40
+_SILENCE = 30_000_000  # microseconds
 _NAN_REMEDY = "Stop the job and rewind to a checkpoint before this step; try bf16 or a lower lr, and check the data."
 
 
@@ -38,6 +39,7 @@ class Progress:
     engine_line: int = 0
     overflowed: bool = False
     zero_losses: int = 0
+    silence: list[int] | None = None  # the longest gap between stamps since the last step or event
     upcoming: Values = field(default_factory=dict)
     begun: bool = False  # a format holds steps back, so there is no row yet to show for them
     saving: dict[str, Any] | None = None
@@ -142,7 +144,7 @@ class Recorder:
             return
         if attempt.position is not None and step <= attempt.position and not anew:
             return
-        attempt.position = step
+        attempt.position, self.progress.silence = step, None
         if self.progress.saving and line.offset > self.progress.saving["line"]["offset"]:
             self._confirm_save()
         if attempt.clues and not anew:
@@ -163,6 +165,8 @@ class Recorder:
             progress.recent = [*progress.recent[-_RECENT_EVENTS:], identity]
             where = {"line": line.number, "offset": line.offset, "attempt": self.index}
             time = line.time(start + 100) or line.arrival
+            self.clock(time)
+            progress.silence = None
             self.batch.events.append(
                 {"kind": kind, "step": step, "text": excerpt(line.text, start), "timestamp": time} | where
             )
@@ -209,6 +213,8 @@ class Recorder:
 
     def suspect(self, clue: Clue) -> None:
         """Keep the first clue of each kind, with the ranks that repeat it."""
+        self.clock(clue.time)
+        self.progress.silence = None
         for known in self.attempt.clues:
             if known.kind == clue.kind and known.role == clue.role and not known.survived:
                 if clue.rank is not None and clue.rank not in known.ranks and len(known.ranks) < MAX_TABLE:
@@ -244,6 +250,9 @@ class Recorder:
         if time is not None:
             if attempt.start_time is None or (attempt.last_step is None and time < attempt.start_time):
                 attempt.start_time = time
+            before, after = self.progress.silence or (0, _SILENCE)
+            if attempt.end_time is not None and time - attempt.end_time > after - before:
+                self.progress.silence = [attempt.end_time, time]
             attempt.end_time = time
 
     def problem(self, what: str, line: Line) -> None:
@@ -258,7 +267,8 @@ class Recorder:
             return
         step, time = int(row["step"]), None if int(row["flags"]) & ARRIVAL else row.get("timestamp")
         if step == self.attempt.last_step:
-            if progress.previous and time and "step_time_s" not in row and "samples_per_s" not in row:
+            implied = "samples_per_s" in row and "global_batch_size" in self.attempt.config
+            if progress.previous and time and "step_time_s" not in row and not implied:
                 self._time_from_stamps(row, step, int(time), *progress.previous)
             progress.previous = (step, None if time is None else int(time))
         self.batch.rows.append(row)
@@ -310,8 +320,11 @@ class Recorder:
 
     def _begin(self, line: int, offset: int) -> None:
         self.close_row()
-        self.batch.attempts.append(self.attempt)
+        ended, silence = self.attempt, self.progress.silence
+        self.batch.attempts.append(ended)
         self.attempt, self.progress = Attempt(line, offset), Progress()
+        if silence:  # what was printed after it was the next job's, before that job announced itself
+            ended.end_time, self.attempt.start_time = silence
         self.index += 1
 
     def _open_row(self, line: Line, step: int, level: Level, values: Values) -> None:

@@ -56,6 +56,7 @@ class Comparison:
     runs: list[dict[str, Any]]  # the fastest first; each has `config`, the settings that differ
     equal_tokens: float | None
     difference: Agreement | None
+    order: list[str]  # the runs' names as they were given
 
     def flat(self) -> list[list[Any]]:
         """A header, and a row for each run."""
@@ -152,7 +153,9 @@ def compare(runs: list[Run], target_loss: float | None = None, assumed: Config |
             row["step_time_s"] or math.inf,
         )
     )
-    return Comparison(table, equal and float(equal), agreement(*frames) if len(frames) == 2 else None)
+    return Comparison(
+        table, equal and float(equal), agreement(*frames) if len(frames) == 2 else None, [run.name for run in runs]
+    )
 
 
 def _to_target(rows: Frame, so_far: Array, target: float) -> dict[str, float | None]:

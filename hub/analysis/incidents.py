@@ -112,7 +112,7 @@ def _spikes_in(rows: Frame, skip: int, metric: str) -> Iterator[Incident]:
         return
     size, mean, deviation = _trailing(values, _WINDOW)
     # A smooth curve makes any wobble many deviations wide, so a spike must be large in itself too.
-    least = 2 * mean if metric == "grad_norm" else np.maximum(0.05 * np.abs(mean), min(0.1, abs(values[0]) / 4))
+    least = 4 * mean if metric == "grad_norm" else np.maximum(0.05 * np.abs(mean), min(0.1, abs(values[0]) / 4))
     bar = np.maximum(np.where(size < _WINDOW, _SHORT_DEVIATIONS, _DEVIATIONS) * deviation, least)
     end = 0
     for hit in np.flatnonzero((values - mean > bar) & (size >= _SHORT_WINDOW) & (places >= skip)).tolist():
@@ -235,7 +235,11 @@ def _slowdowns_in(rows: Frame, width: int, smoothed: bool) -> Iterator[Incident]
         if hit < end:
             continue
         # It has passed once the pace has been normal for a while.
-        calm = np.flatnonzero(np.convolve(eased[hit:], np.ones(4, int), "valid") == 4) if len(eased) - hit >= 4 else eased[:0]
+        calm = (
+            np.flatnonzero(np.convolve(eased[hit:], np.ones(4, int), "valid") == 4)
+            if len(eased) - hit >= 4
+            else eased[:0]
+        )
         end = hit + int(calm[0]) if len(calm) else len(level)
         first, last = (hit - 1) * stride, min(end * stride + stride, len(times)) - 1 if len(calm) else len(times) - 1
         pace = float(np.median(times[hit * stride : last + 1]))

@@ -11,9 +11,10 @@ from hub.store.reader import Run
 from hub.store.timeline import natural
 
 _ZERO = {
-    1: "ZeRO 1 splits only the optimizer state",
-    2: "ZeRO 2 splits only the optimizer state and gradients",
+    1: "ZeRO 1 splits the optimizer state",
+    2: "ZeRO 2 splits the optimizer state and gradients",
 }
+_MODEL_PARALLEL = ("tensor_model_parallel_size", "pipeline_model_parallel_size", "model_parallel_size")
 _PEAKS = ("memory/max_allocated_gib", "memory/max_reserved_gib", "memory/used_gib")
 
 
@@ -28,6 +29,8 @@ def gpu_load(run: Run) -> Load:
     told = next((attempt.told for attempt in reversed(run.attempts) if attempt.told.ranks), None)
     ranks = [{"rank": rank} | told.ranks[rank] for rank in sorted(told.ranks, key=natural)] if told else []
     ranks = [rank for rank in ranks if any(value for key, value in rank.items() if key != "rank")]
+    if any("stage" in rank for rank in ranks):  # the pipeline engine has said the same by rank
+        ranks = [rank for rank in ranks if rank["rank"].isdecimal()]
     return Load(ranks, _peak(run, ranks), _notes(run.config, ranks))
 
 
@@ -47,27 +50,20 @@ def _notes(config: dict[str, Any], ranks: list[dict[str, Any]]) -> list[str]:
 
     stage, world = setting("zero_optimization_stage") or setting("zero_stage"), setting("world_size")
     total, trainable = setting("parameters"), setting("trainable_parameters")
-    split_otherwise = any(rank.get("parameters", total) != total for rank in ranks) or (
-        total and len({r["rank"] for r in ranks if "parameters" in r}) > 1
-    )
+    shards = {rank["parameters"] for rank in ranks if "parameters" in rank}
+    split_otherwise = any((setting(key) or 1) > 1 for key in _MODEL_PARALLEL) or any(shard < 0.9 * (total or 0) for shard in shards)
     shares = [rank["zero_partition"] for rank in ranks if "zero_partition" in rank]
     notes = []
     if stage == 3:
-        model = total or setting("zero3_parameters")
-        each = (
-            f", about {wording.count(model / world)} parameters on each of {world:g} GPUs"
-            if model and world and not split_otherwise
-            else ""
-        )
-        notes.append(f"ZeRO 3 splits the weights, gradients and optimizer state{each}.")
+        model, note = total or setting("zero3_parameters"), "ZeRO 3 splits the weights, gradients and optimizer state"
+        if model and world and not split_otherwise:
+            note += f": about {wording.count(model / world)} parameters on each of {world:g} GPUs"
+        notes.append(f"{note}.")
     elif stage or shares:
-        splits = _ZERO.get(int(stage or 0), "ZeRO 1 and 2 split only the optimizer state, and 2 the gradients")
-        whole = (
-            f"all {wording.count(total)} parameters ({total * 2 / 1e9:.3g} GB in 16 bits)"
-            if total and not split_otherwise
-            else "its weights whole"
-        )
-        notes.append(f"{splits}: every GPU holds {whole}.")
+        note = _ZERO.get(int(stage or 0), "ZeRO 1 and 2 split the optimizer state, and 2 the gradients") + ", not the weights"
+        if total and not split_otherwise:
+            note += f": every GPU holds all {wording.count(total)} parameters ({total * 2 / 1e9:.3g} GB in 16 bits)"
+        notes.append(f"{note}.")
     if shares:
         of = f" of the {wording.count(trainable)} trainable parameters" if trainable else " parameters"
         notes.append(f"Each rank's optimizer looks after {wording.count(max(shares))}{of}.")

@@ -86,6 +86,10 @@ class Catalogue:
             known = self._known[name] = stamp, overview(self.store.run(name))
         return known[1]
 
+    def known(self, name: str) -> Overview | None:
+        """As of the last listing, with no look at the store."""
+        return self._known.get(name, (None, None))[1]
+
     def listings(self, names: list[str] | None = None) -> list[dict[str, Any]]:
         """By name. A damaged run is listed as such, and keeps no other from opening."""
         stamps = dict(self.store.stamps()) if names is None else {name: self.store.stamp(name) for name in names}

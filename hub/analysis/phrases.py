@@ -1,20 +1,24 @@
 """A summary in words, the same on the terminal, the page and the report."""
 
+from operator import itemgetter
+
 from hub import wording
 from hub.analysis.attempts import AttemptStory
 from hub.analysis.cause import Cause
 from hub.analysis.load import Load
 from hub.analysis.summary import Summary
+from parsers.config import CANONICAL
 
 TIME_NAMES = {"useful": "useful", "redone": "redone", "down": "down", "startup": "start-up", "other": "other"}
 RANK_COLUMNS = {
     "stage": "pipeline stage",
     "parameters": "parameters",
     "zero_partition": "ZeRO partition",
+    "memory/startup_gib": "allocated at start-up",
     "memory/max_allocated_gib": "peak allocated",
     "memory/max_reserved_gib": "peak reserved",
 }
-_MOST_CHANGES = 3
+_MOST_CHANGES, _MOST_RANK_LINES = 3, 4
 
 
 def headline(summary: Summary) -> list[str]:
@@ -41,12 +45,15 @@ def cause_title(cause: Cause) -> str:
     )
 
 
-def mark(summary: Summary, column: str) -> str:
+def provenance(column: str, derived: list[str], estimated: dict[str, str]) -> str:
     """Says so where a figure is not the log's own."""
-    derived = column in summary.speed.derived
-    if column in summary.estimated or (derived and "step_time_s" in summary.estimated):
+    if column in estimated or (column in derived and "step_time_s" in estimated):
         return "estimated"
-    return "derived" if derived else ""
+    return "derived" if column in derived else ""
+
+
+def mark(summary: Summary, column: str) -> str:
+    return provenance(column, summary.speed.derived, summary.estimated)
 
 
 def speed_lines(summary: Summary) -> list[str]:
@@ -70,7 +77,9 @@ def speed_lines(summary: Summary) -> list[str]:
     if speed.utilisation.mfu is not None:
         lines.append(f"MFU {wording.percent(speed.utilisation.mfu)} ({speed.utilisation.note})")
     if summary.time_shares:
-        lines.append("Of a step: " + " · ".join(f"{phase} {share:.0%}" for phase, share in summary.time_shares.items()))
+        rest = 1 - sum(summary.time_shares.values())
+        shares = summary.time_shares | ({"the rest": rest} if rest >= 0.05 else {})
+        lines.append("Of a step: " + " · ".join(f"{phase} {share:.0%}" for phase, share in shares.items()))
     return lines
 
 
@@ -81,7 +90,7 @@ def time_lines(summary: Summary) -> list[str]:
             f"{TIME_NAMES[name]} {wording.duration(seconds)}" for name, seconds in summary.time.items() if seconds >= 1
         ]
         lines.append(
-            f"goodput {wording.percent(summary.goodput)} of {wording.duration(sum(summary.time.values()))}: {' · '.join(spent)}".rstrip(
+            f"goodput {wording.percent(summary.goodput)}{' (estimated)' * ('step_time_s' in summary.estimated)} of {wording.duration(sum(summary.time.values()))}: {' · '.join(spent)}".rstrip(
                 ": "
             )
         )
@@ -110,9 +119,9 @@ def attempt_ending(story: AttemptStory) -> str:
 
 
 def attempt_changes(story: AttemptStory) -> str:
-    shown = [
-        f"{key} {str(old)[:30]} → {str(new)[:30]}" for key, (old, new) in list(story.changes.items())[:_MOST_CHANGES]
-    ]
+    # The settings that matter most have the shortest names, or ours.
+    keys = sorted(story.changes, key=lambda key: (key not in CANONICAL, len(key)))[:_MOST_CHANGES]
+    shown = [f"{key} {' → '.join(str(value)[:30] for value in story.changes[key])}" for key in keys]
     more = len(story.changes) - len(shown)
     return ", ".join(shown) + (f" and {more} more" if more else "")
 
@@ -134,7 +143,7 @@ def rank_value(column: str, value: float | None) -> str:
 
 
 def rank_lines(load: Load) -> list[str]:
-    """Ranks that hold the same share a line."""
+    """Ranks that hold the same share a line; where many differ, each figure gets its range."""
     alike: dict[str, list[str]] = {}
     for rank in load.ranks:
         held = " · ".join(f"{title} {rank_value(key, rank[key])}" for key, title in RANK_COLUMNS.items() if key in rank)
@@ -143,9 +152,16 @@ def rank_lines(load: Load) -> list[str]:
     for held, ranks in alike.items():
         names = ", ".join(ranks) if len(ranks) <= 4 else f"{', '.join(ranks[:2])} and {len(ranks) - 2} more"
         lines += [f"{'rank ' * ranks[0].isdecimal()}{names}: {held}"] if held else []
+    if len(lines) > _MOST_RANK_LINES:
+        lines = []
+        for key, title in list(RANK_COLUMNS.items())[1:]:
+            if known := [rank for rank in load.ranks if key in rank]:
+                least, most = (pick(known, key=itemgetter(key)) for pick in (min, max))
+                spread = f"{rank_value(key, least[key])} to {rank_value(key, most[key])}"
+                lines.append(f"{title}: {spread} over {wording.plural(len(known), 'rank')}, the most on {most['rank']}")
     if not any("peak" in line for line in lines) and load.peak_memory_gib:
         lines.append(f"peak memory {load.peak_memory_gib:.3g} GiB")
-    return sorted(lines, key=lambda line: "peak" not in line) if len(lines) > 5 else lines
+    return lines
 
 
 def notes(summary: Summary) -> list[str]:

@@ -110,6 +110,14 @@ class Curves:
 
         return self._cached(run, ("values", metric), make)
 
+    def has(self, run: Run, metric: str) -> bool:
+        return metric in run.extra_metrics or (metric in METRICS and len(self._values(run, metric)[0]) > 0)
+
+    def warming_up(self, run: Run) -> set[int]:
+        """The first two rows of each attempt."""
+        starts = self._index(run)[1].searchsorted([attempt.number for attempt in run.attempts])
+        return {*starts.tolist(), *(starts + 1).tolist()}
+
     def axis(self, run: Run, name: str) -> Array:
         """Each row's place on an axis: a count, seconds since the first row, or milliseconds on the log's clock."""
         if name == "step":

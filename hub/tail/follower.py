@@ -63,7 +63,14 @@ class Follower:
 
     @property
     def is_training(self) -> bool:
-        return any(attempt.is_training for source in self.sources for attempt in source.attempts)
+        """A file that was merely found in a folder, and is not named like a log, must show more than an error."""
+        for source in self.sources:
+            trusted = self.job.explicit or is_surely_log(source.path)
+            for told in source.attempts:
+                begun = told.format and not source.path.endswith(".json")
+                if told.is_training if trusted else begun or told.last_step is not None:
+                    return True
+        return False
 
     def _open(self, store: Store, name: str) -> None:
         try:

@@ -129,6 +129,8 @@ class DeepSpeed(Format):
     @rule("Max_MA", r"\bMA \d.{0,120}", cells=MEMORY_KEYS)
     def memory(self, log: Recorder, line: Line, values: Values) -> None:
         values.pop("timestamp", None)
+        if log.attempt.position is None and not log.progress.begun:  # no step yet, so this is no peak
+            values = {"memory/startup_gib": values.get("memory/allocated_gib", 0)}
         log.rank(0, values)
 
     @rule("partition count", r"Rank: (\d{1,9}) partition count \[[\d, ]{1,200}\] and sizes\[([^\[\]]{1,2000})\]")

@@ -57,7 +57,8 @@ _STEP_LINE = (
     # Another rank's text may be glued on after the last bar.
     r"(?P<cells>(?:(?! {0,9}(?:iteration +\d|after \d))[^|\[>]{1,200}+\|){0,200}+(?: [\w/() -]{1,60}?:? +[\dn]\S*+ *$)?)"
 )
-_ARGUMENT = r"^  (\w{1,80}+)(?: \.+ |(?<=\w{29})  )(.*)"
+# srun may cut a line inside torchrun's prefix.
+_ARGUMENT = r"(?:^|\]:)  (\w{1,80}+)(?: \.+ |(?<=\w{29})  )(.*)"
 _NEOX_MARK = re.compile(r"(?<!\.)\.*+(?:updated|default)$")
 _MEANS = {"train_iters": "total_steps", "train_batch_size": "global_batch_size", "global_num_gpus": "world_size"}
 _WARM_UP = re.compile(r"\b(?:setup|startup|load|iterators)\b")

@@ -76,7 +76,9 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8050,
     token: Annotated[str | None, typer.Option(envvar="TRAINHUB_TOKEN", help="Ask visitors for this.")] = None,
     url_prefix: Annotated[str, typer.Option(metavar="/PATH", help="The path under which a proxy serves us.")] = "",
-    allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A Host header to accept with no token.")] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A Host header to accept with no token.")
+    ] = None,
     run: RunOption = None,
     format: FormatOption = None,
     formats: FormatsOption = None,

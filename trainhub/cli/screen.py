@@ -14,8 +14,7 @@ from hub.analysis.summary import Summary
 from trainhub.cli.plot import plot
 from trainhub.cli.tables import STATUS_STYLES, console, text
 
-_MOST = 5  # attempts, incidents or ranks; --json has them all
-_EXAMPLES = {"gpu": "H100", "parameters": "7B", "seq_length": "4096", "global_batch_size": "256", "world_size": "8"}
+_MOST = 5  # attempts or incidents; --json has them all
 
 
 def print_summary(summary: Summary) -> None:
@@ -70,8 +69,8 @@ def _speed(summary: Summary) -> Iterator[Text]:
     yield from map(text, phrases.speed_lines(summary))
     missing = summary.speed.utilisation.missing
     if missing and summary.speed.step_time_s:
-        facts = " ".join(f"{key}={_EXAMPLES.get(key, 'N')}" for key in missing)
-        yield text(f"For MFU, set the true values: trainhub set {shlex.quote(summary.run.name)} {facts}", "dim")
+        how = f"trainhub set {shlex.quote(summary.run.name)} {missing[0]}=…" if len(missing) == 1 else "trainhub set"
+        yield text(f"MFU needs {', '.join(missing)} ({how})", "dim")
 
 
 def _attempts(summary: Summary) -> list[Text]:
@@ -81,11 +80,4 @@ def _attempts(summary: Summary) -> list[Text]:
 
 
 def _load(summary: Summary) -> Iterator[Text]:
-    lines = phrases.rank_lines(summary.load)
-    yield from map(
-        text,
-        lines[:_MOST]
-        if len(lines) <= _MOST
-        else [*lines[: _MOST - 1], f"… {len(lines) - _MOST + 1} more (--json lists all)"],
-    )
-    yield from map(text, summary.load.notes)
+    return map(text, phrases.rank_lines(summary.load) + summary.load.notes)

@@ -1,0 +1,58 @@
+"""Puts the pages, the JSON routes and the guard together, and serves them under waitress."""
+
+import ipaddress
+import logging
+import re
+import secrets
+import socket
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import flask
+import waitress
+
+from dashboards.api import add_routes
+from dashboards.app import add_pages
+from dashboards.guard import add_guard
+from dashboards.state import State
+from hub.errors import HubError
+from hub.store.folder import Store
+
+_THREADS = 6
+
+
+def create_app(store: Store, token: str | None = None, url_prefix: str = "", hosts: Sequence[str] = ()) -> flask.Flask:
+    prefix = f"/{url_prefix.strip('/')}".rstrip("/")
+    if not re.fullmatch(r"(/[\w.~@-]+)*", prefix, re.ASCII):
+        raise HubError(f"{url_prefix} cannot be a URL prefix; write it as /trainhub, in letters, digits, - and _.")
+    server, state = flask.Flask(__name__, static_folder=None), State(store)
+    server.config.update(COMPRESS_LEVEL=1, COMPRESS_BR_LEVEL=1, MAX_CONTENT_LENGTH=16 << 20)
+    add_guard(server, token, prefix, hosts)
+    add_routes(server, state)
+    add_pages(server, state, prefix)
+    inner = server.wsgi_app
+
+    def without_prefix(environ: dict[str, Any], respond: Any) -> Iterable[bytes]:
+        """A proxy may strip the prefix or pass it on."""
+        if prefix and f"{environ['PATH_INFO']}/".startswith(f"{prefix}/"):
+            environ["PATH_INFO"] = environ["PATH_INFO"].removeprefix(prefix) or "/"
+        return inner(environ, respond)
+
+    server.wsgi_app = without_prefix  # type: ignore[method-assign, assignment]
+    return server
+
+
+def start(
+    store: Store, listener: socket.socket, token: str | None, url_prefix: str, hosts: Sequence[str]
+) -> tuple[str, str | None]:
+    """Serve on a background thread. Returns the URL, and the token if one had to be made up."""
+    host, port = listener.getsockname()[:2]
+    address = ipaddress.ip_address(host)
+    generated = None if token or address.is_loopback else secrets.token_urlsafe(18)
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    app = create_app(store, token or generated, url_prefix, hosts)
+    server = waitress.create_server(app, sockets=[listener], threads=_THREADS, connection_limit=500, ident="trainhub")
+    threading.Thread(target=server.run, daemon=True).start()
+    shown = socket.gethostname() if address.is_unspecified else f"[{host}]" if address.version == 6 else host
+    return f"http://{shown}:{port}/{url_prefix.strip('/')}".rstrip("/") + "/", generated
