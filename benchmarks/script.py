@@ -1,6 +1,6 @@
 """The peer for `ingest`: one regular expression for a few fields, then pandas to Parquet.
 
-    script.py megatron|cpm LOG OUT.parquet
+script.py megatron|cpm LOG OUT.parquet
 """
 
 import re

@@ -24,7 +24,9 @@ def _job() -> Job:
 def megatron(steps: int) -> Iterator[str]:
     job = _job()
     for step in range(1, steps + 1):
-        yield megatron_step(job, step, steps, 16, job.wait(1.2), cosine(step, steps, 6e-5), job.loss(step), job.norm(step))
+        yield megatron_step(
+            job, step, steps, 16, job.wait(1.2), cosine(step, steps, 6e-5), job.loss(step), job.norm(step)
+        )
 
 
 def cpm(steps: int) -> Iterator[str]:
@@ -46,7 +48,11 @@ def trainer(steps: int) -> Iterator[str]:
     for step in range(1, steps + 1):
         elapsed += (took := job.wait(1.4, 0.01))
         bar = frame("", step, steps, elapsed, took)
-        record = {"loss": round(job.loss(step), 4), "grad_norm": job.norm(step), "learning_rate": cosine(step, steps, 1e-4)}
+        record = {
+            "loss": round(job.loss(step), 4),
+            "grad_norm": job.norm(step),
+            "learning_rate": cosine(step, steps, 1e-4),
+        }
         yield f"{bar}\r{' ' * len(bar)}\r{record | {'epoch': round(3 * step / steps, 2)}}\n{bar}"
 
 

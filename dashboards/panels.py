@@ -119,7 +119,14 @@ def verdict(summary: Summary) -> list[Node]:
         cited = cause.source is not None and cause.line is not None and cause.offset is not None
         lines = log_lines(summary.run, cause.source or 0, cause.line or 0, cause.offset or 0, 3) if cited else None
         where = (
-            html.P([wording.short_path(cause.path or ""), " ", _log_link(summary.run, cause.source, cause.line, cause.offset)], className="muted")
+            html.P(
+                [
+                    wording.short_path(cause.path or ""),
+                    " ",
+                    _log_link(summary.run, cause.source, cause.line, cause.offset),
+                ],
+                className="muted",
+            )
             if cited
             else None
         )

@@ -104,27 +104,54 @@ def _apply_guards(raw: Array, starts: Array, plan_of: Array, plans: list[Plan]) 
 
 
 def _convert(data: bytes, starts: Array, plan_of: Array, plans: list[Plan]) -> list[Column]:
-    # One row more than there are plans, left empty, is what index -1 finds.
+    # Each field's span in each plan. One more than there are plans, left empty, is what index -1 finds.
     spans: dict[Field, Array] = {}
     for index, plan in enumerate(plans):
         for field, span in plan.spans.items():
             if (table := spans.get(field)) is None:
                 table = spans[field] = np.zeros((len(plans) + 1, 2), np.int32)
             table[index] = span
-    buffer, columns = pa.py_buffer(data), []
+    selections: dict[bytes, tuple[Array, Array, Array]] = {}
+    columns = []
     for field, table in spans.items():
-        lines = np.flatnonzero((table[:, 1] > 0)[plan_of])
+        having = table[:, 1] > 0
+        if (key := having.tobytes()) not in selections:
+            lines = np.flatnonzero(having[plan_of])
+            # A span is two int32; as one int64, a single addition moves both to their line.
+            selections[key] = lines, plan_of[lines].astype(np.intp), starts[lines].astype(np.int64) * (1 + (1 << 32))
+        lines, its_plans, shifts = selections[key]
         if len(lines):
-            bounds = table.take(plan_of[lines], axis=0) + starts[lines, None]
-            kind = pa.timestamp("us") if field.name == SECONDS else pa.float64()
+            bounds = (table.view(np.int64).ravel()[its_plans] + shifts).view(np.int32)
             with np.errstate(all="ignore"):
-                columns.append(Column(field, lines, field.convert(_cast(buffer, bounds.ravel(), kind))))
+                columns.append(Column(field, lines, _parse(data, bounds, field)))
     return columns
 
 
-def _cast(buffer: pa.Buffer, bounds: Array, kind: pa.DataType) -> Array:
+def _parse(data: bytes, bounds: Array, field: Field) -> Array:
+    kind = pa.timestamp("us") if field.name == SECONDS else pa.float64()
+    if _all_alike(data, bounds):
+        return np.full(len(bounds) // 2, field.convert(_cast(data, bounds[:2], kind))[0])
+    return np.ascontiguousarray(field.convert(_cast(data, bounds, kind)))
+
+
+def _all_alike(data: bytes, bounds: Array) -> bool:
+    """Half of a step line's numbers never change, and comparing short texts is far cheaper than parsing them."""
+    length = int(bounds[1] - bounds[0])
+    if length > 16 or bounds[0] < 8 or data[bounds[0] : bounds[1]] != data[bounds[-2] : bounds[-1]]:
+        return False
+    starts, words = bounds[::2].astype(np.intp), np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+    for done in range(0, length, 8):
+        # Each word ends where the text does, so none reaches past the block.
+        size = min(length - done, 8)
+        found = words[(starts + done + size - 8).clip(0, len(words) - 1)] >> np.uint64(64 - 8 * size)
+        if (found != found[0]).any():
+            return False
+    return bool((bounds[1::2] - starts == length).all())
+
+
+def _cast(data: bytes, bounds: Array, kind: pa.DataType) -> Array:
     """Parse the text between each pair of bounds, in place: what lies between the pairs is marked null."""
     count = len(bounds) - 1
-    every_other = pa.py_buffer(b"\x55" * (count // 8 + 1))
-    parsed = pa.Array.from_buffers(pa.string(), count, [every_other, pa.py_buffer(bounds), buffer]).cast(kind)
+    buffers = [pa.py_buffer(part) for part in (b"\x55" * (count // 8 + 1), bounds, data)]
+    parsed = pa.Array.from_buffers(pa.string(), count, buffers).cast(kind)
     return np.frombuffer(parsed.buffers()[1], np.float64 if kind == pa.float64() else np.int64, count)[::2]

@@ -36,13 +36,13 @@ _UNITS: dict[str, tuple[float, str]] = {
     "PFLOPS": (1e3, ""),
 }
 _VALUE = (
-    rf"(?:\w{{0,9}}[tT]ensor\(|np\.float\d\d\()?\[?(?P<value>(?>\d{{1,3}}(?:,\d{{3}}){{1,5}}(?![\d.])|{NUMBER}))"
-    rf"(?: ?(?P<unit>{'|'.join(_UNITS)})(?![\w/]| ?[:=])|(?P<tight>GB)(?=/))?+(?![\w\ufffd]|[-.:]\d|\.\w)"
+    rf"(?:\w{{0,9}}[tT]ensor\(|np\.float\d\d\()?\[?(?P<value>(?>\d{{1,3}}(?:,\d{{3}}){{1,5}}(?![\d.])|(?!\d{{1,9}},\d){NUMBER}))"
+    rf"(?: ?(?P<unit>{'|'.join(_UNITS)})(?![\w/]| ?[:=])|(?P<tight>GB)(?=/))?+(?![\w\ufffd#$&*?@^~\\]|[-.:]\d|\.\w)"
     r"(?: {0,9}/ {0,12}(?P<of>\d{1,12})(?![\w.]))?"
 )
-_LETTER = r"""[^\s|,;:=\[\]{}'"]"""
+_LETTER = r"""[^\s|,;:=，；：\[\]{}'"]"""
 _WORD = rf"(?![-+.]?\d|(?i:nan|inf)\b(?! iter)){_LETTER}{{1,60}}+"
-CELL = re.compile(rf"(?<!{_LETTER})(?P<key>{_WORD}(?: {_WORD}){{0,7}})(?: {{0,40}}+[:=]\s{{0,40}}+| {{1,40}}+){_VALUE}")
+CELL = re.compile(rf"(?<!{_LETTER})(?P<key>{_WORD}(?: {_WORD}){{0,7}})(?: {{0,40}}+[:=：]\s{{0,40}}+| {{1,40}}+){_VALUE}")
 ITEM = re.compile(rf"""['"](?P<key>[^'"]{{1,100}}+)['"]: {{0,4}}+['"]?{_VALUE}""")
 _KEY_UNIT = re.compile(r" ?\((ms|s|[MG]i?B)\)$")
 

@@ -10,6 +10,7 @@ from typing import Literal
 from parsers.clock import last_stamp, stamp_time
 
 MAX_LINE = 1 << 20
+STAMP_WITHIN = 100  # characters; a date later in a line is not when it was printed
 
 # Colours, cursor moves and terminal links, and the tags that mpirun drops into the middle of a line.
 INVISIBLE = re.compile(
@@ -75,7 +76,7 @@ class Line:
     kind: Literal["text", "frame", "erase"] = "text"
     frame: Frame | None = None
 
-    def time(self, end: int = 100) -> int | None:
+    def time(self, end: int = STAMP_WITHIN) -> int | None:
         """The stamp nearest before position `end` of the text, else the launcher's."""
         return stamp_time(last_stamp(self.prefix + self.text[:end], len(self.prefix) + end))
 

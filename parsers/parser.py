@@ -41,7 +41,7 @@ class Parser:
         self.unwrapper = Unwrapper()
         self.offset = 0
         self.newlines = 0
-        self.last_text = ""
+        self.last_time: int | None = None  # on the last line, whether or not a rule wanted it
         self._listeners: list[Format] = []
         self._done = 0
 
@@ -50,7 +50,7 @@ class Parser:
         log = self.log
         state = {
             "version": STATE_VERSION,
-            "place": [self.offset, self.newlines, self.last_text, log.index],
+            "place": [self.offset, self.newlines, self.last_time, log.index],
             "formats": {_key(format): vars(format) for format in self.formats},
             "unwrapper": vars(self.unwrapper),
             "attempt": log.attempt.save(),
@@ -67,7 +67,7 @@ class Parser:
         state = json.loads(json.dumps(saved))
         parser = cls(rulebook, state["hints"])
         log = parser.log
-        parser.offset, parser.newlines, parser.last_text, log.index = state["place"]
+        parser.offset, parser.newlines, parser.last_time, log.index = state["place"]
         for format in parser.formats:
             vars(format).update(state["formats"].get(_key(format), {}))
         parser.unwrapper = Unwrapper(**state["unwrapper"])
@@ -96,12 +96,12 @@ class Parser:
         block = self.prepare(block) if isinstance(block, bytes) else block
         self._done = 0
         if self.offset == 0 and len(block.starts):
-            self._note_time(block.line(0))
+            self.log.clock(_time_of(block.line(0)))
         position = self._read_stretches(block) if block.stretches and arrival is None else 0
         self._read_singly(block, position, len(block.wanted), arrival)
         written = np.flatnonzero(block.ends > block.starts)
         if len(written):
-            self.last_text = block.line(written[-1])[:200].decode(errors="replace")
+            self.last_time = _time_of(block.line(written[-1]))
         self.offset += len(block.data)
         self.newlines += int(block.newlines[-1])
         batch, self.log.batch = self.log.batch, Batch()
@@ -121,7 +121,7 @@ class Parser:
         for line in copy.unwrapper.flush():
             copy._dispatch(line)
         copy._close_formats()
-        copy._note_time(copy.last_text.encode())
+        log.clock(copy.last_time)
         log.close_row()
         log.batch.attempts.append(log.attempt)
         return Ending(log.batch, list(log.metrics), log.problems)
@@ -238,10 +238,6 @@ class Parser:
     def _find_listeners(self) -> None:
         self._listeners = [format for format in self.formats if format.listening]
 
-    def _note_time(self, raw: bytes) -> None:
-        for line in clean(raw[:200]):
-            self.log.clock(line.time(60))
-
     def _close_formats(self) -> None:
         running = self.log.format
         for format in self.formats:
@@ -255,6 +251,10 @@ class Parser:
             # In place, since the rule that saw the job start is still running.
             vars(format).clear()
             vars(format).update(vars(type(format)()))
+
+
+def _time_of(raw: bytes) -> int | None:
+    return next((line.time(60) for line in clean(raw[:200])), None)
 
 
 def _key(format: Format) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -75,10 +76,20 @@ def is_count(value: float) -> bool:
     return math.isfinite(value) and 0 <= value < LARGEST_COUNT
 
 
+@lru_cache(maxsize=32)
+def _nulls(power: int, kind: pa.DataType) -> pa.Array:
+    return pa.nulls(1 << power, kind)
+
+
+def nulls(length: int, kind: pa.DataType) -> pa.Array:
+    """Most columns of most logs are empty, so they all share one buffer."""
+    return _nulls(length.bit_length(), kind)[:length]
+
+
 def make_table(schema: pa.Schema, columns: Mapping[str, pa.Array], length: int) -> pa.Table:
     """A table in which the columns that are not given are null."""
     return pa.Table.from_arrays(
-        [columns[f.name] if f.name in columns else pa.nulls(length, f.type) for f in schema], schema=schema
+        [columns[f.name] if f.name in columns else nulls(length, f.type) for f in schema], schema=schema
     )
 
 

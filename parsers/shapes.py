@@ -8,7 +8,7 @@ from functools import cache
 from parsers import unwrap
 from parsers.base import Role
 from parsers.cells import Field, Slot
-from parsers.clean import INVISIBLE, Line, clean
+from parsers.clean import INVISIBLE, STAMP_WITHIN, Line, clean
 from parsers.clock import last_stamp
 from parsers.rulebook import CACHED_LENGTH, CACHED_SHAPES, Entry, Rulebook
 
@@ -89,11 +89,13 @@ def _plan(raw: bytes, line: Line, entry: Entry) -> Plan | None:
     makes_row = role in (Role.STEP, Role.BEFORE)
     if (makes_row and "loss" not in names) or ("step" in names) != (role in (Role.STEP, Role.TICK)):
         return None
-    visible = line.prefix + line.text
-    if (stamp := last_stamp(visible, len(visible))) is not None:
+    stamp = last_stamp(line.prefix + line.text, shift + matches[0].start())
+    if stamp is None and last_stamp(line.prefix + line.text, shift + STAMP_WITHIN):
+        return None
+    if stamp:
         start = place[stamp.start()]
         # With no step time, the recorder works one out from the stamps of neighbouring rows.
-        if role != Role.STEP or "step_time_s" not in names or stamp.end() > shift + matches[0].start():
+        if role != Role.STEP or "step_time_s" not in names:
             return None
         if not _PLAIN_STAMP.fullmatch(raw, start, start + 19):
             return None

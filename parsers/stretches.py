@@ -70,8 +70,12 @@ def _extra(cells: dict[str, tuple[Array, Array]], length: int) -> pa.Array:
     values, present = np.empty((length, len(cells))), np.empty((length, len(cells)), bool)
     for index, (column, has) in enumerate(cells.values()):
         values[:, index], present[:, index] = column[:-1], has[:-1]
-    rows, names = np.nonzero(present)
-    return make_extra(length, rows, pa.array(list(cells), pa.string()).take(names), values[present])
+    if present.all():
+        rows, names = np.repeat(np.arange(length), len(cells)), np.tile(np.arange(len(cells), dtype=np.int32), length)
+    else:
+        rows, names = np.nonzero(present)
+        values = values[present]
+    return make_extra(length, rows, pa.array(list(cells), pa.string()).take(names), values.ravel())
 
 
 def find_stretches(plan_of: Array, plans: list[Plan], columns: list[Column]) -> Stretches:

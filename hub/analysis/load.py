@@ -51,7 +51,9 @@ def _notes(config: dict[str, Any], ranks: list[dict[str, Any]]) -> list[str]:
     stage, world = setting("zero_optimization_stage") or setting("zero_stage"), setting("world_size")
     total, trainable = setting("parameters"), setting("trainable_parameters")
     shards = {rank["parameters"] for rank in ranks if "parameters" in rank}
-    split_otherwise = any((setting(key) or 1) > 1 for key in _MODEL_PARALLEL) or any(shard < 0.9 * (total or 0) for shard in shards)
+    split_otherwise = any((setting(key) or 1) > 1 for key in _MODEL_PARALLEL) or any(
+        shard < 0.9 * (total or 0) for shard in shards
+    )
     shares = [rank["zero_partition"] for rank in ranks if "zero_partition" in rank]
     notes = []
     if stage == 3:
@@ -60,7 +62,10 @@ def _notes(config: dict[str, Any], ranks: list[dict[str, Any]]) -> list[str]:
             note += f": about {wording.count(model / world)} parameters on each of {world:g} GPUs"
         notes.append(f"{note}.")
     elif stage or shares:
-        note = _ZERO.get(int(stage or 0), "ZeRO 1 and 2 split the optimizer state, and 2 the gradients") + ", not the weights"
+        note = (
+            _ZERO.get(int(stage or 0), "ZeRO 1 and 2 split the optimizer state, and 2 the gradients")
+            + ", not the weights"
+        )
         if total and not split_otherwise:
             note += f": every GPU holds all {wording.count(total)} parameters ({total * 2 / 1e9:.3g} GB in 16 bits)"
         notes.append(f"{note}.")

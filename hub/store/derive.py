@@ -37,13 +37,23 @@ def recipe(attempt: RunAttempt) -> Recipe:
 def numbers(column: pa.ChunkedArray | pa.Array) -> Array:
     """Floats, with NaN for null."""
     if column.null_count == len(column):
-        return np.full(len(column), np.nan)
+        return np.broadcast_to(np.nan, len(column))
     values: Array = column.to_numpy(zero_copy_only=False)
     return values.astype(np.float64, copy=False)
 
 
 def extra_values(table: pa.Table, name: str) -> pa.ChunkedArray:
-    return pc.map_lookup(table["extra"], pa.scalar(name, pa.string()), "first")
+    """One metric of `extra` as a column. Arrow's own `map_lookup` takes ten times as long."""
+    chunks = []
+    for extra in table["extra"].chunks:
+        offsets = extra.offsets.to_numpy()
+        keys, items = (child[offsets[0] : offsets[-1]] for child in (extra.keys, extra.items))
+        found = np.flatnonzero(pc.equal(keys, pa.scalar(name, pa.string())).to_numpy(zero_copy_only=False))
+        rows = np.repeat(np.arange(len(extra)), np.diff(offsets))[found]
+        values, missing = np.zeros(len(extra)), np.ones(len(extra), bool)
+        values[rows], missing[rows] = items.to_numpy()[found], False
+        chunks.append(pa.array(values, mask=missing))
+    return pa.chunked_array(chunks, pa.float64())
 
 
 def derived_columns(flags: Array) -> list[str]:
@@ -54,9 +64,10 @@ def derived_columns(flags: Array) -> list[str]:
 def derive(table: pa.Table, recipes: list[Recipe], which: Array) -> pa.Table:
     """`which` picks each row's recipe. Values that an earlier call filled in are worked out anew."""
     flags = table["flags"].to_numpy()
+    derived_before = derived_columns(flags)
     printed = {name: numbers(table[name]) for name in DERIVABLE}
     for bit, name in enumerate(DERIVABLE):
-        if name in derived_columns(flags):
+        if name in derived_before:
             printed[name] = np.where(flags >> bit & 1, np.nan, printed[name])
     known = np.array([recipe[:3] for recipe in recipes])
     batch, length, gpus = known[0] if len(recipes) == 1 else known[which].T
@@ -65,7 +76,7 @@ def derive(table: pa.Table, recipes: list[Recipe], which: Array) -> pa.Table:
         # Where both totals are printed, their ratio is the true mean length, which padding does not inflate.
         length = _first(numbers(table["consumed_tokens"]) / numbers(table["consumed_samples"]), length)
         for index, (*_, fill) in enumerate(recipes):
-            if fill:
+            if fill and np.isfinite(length).any():
                 length = np.where(which == index, length * numbers(extra_values(table, fill)), length)
         samples = _first(printed["samples_per_s"], batch / printed["step_time_s"])
         tokens = _first(
@@ -79,6 +90,8 @@ def derive(table: pa.Table, recipes: list[Recipe], which: Array) -> pa.Table:
     for bit, (name, values) in enumerate(zip(DERIVABLE, worked_out, strict=True)):
         missing = np.isnan(printed[name])
         filled = missing & np.isfinite(values) & (values > 0)
+        if name not in derived_before and not filled.any():
+            continue
         flags |= filled.astype(np.int32) << bit
         column = pa.array(np.where(filled, values, printed[name]), mask=missing & ~filled)
         table = with_column(table, name, column)
@@ -91,5 +104,8 @@ def with_column(table: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) 
 
 def _first(values: Array, *fallbacks: Array | float) -> Array:
     for fallback in fallbacks:
-        values = np.where(np.isfinite(values), values, fallback)
+        known = np.isfinite(values)
+        if known.all():
+            break
+        values = np.where(known, values, fallback) if known.any() else np.broadcast_to(fallback, len(values))
     return values

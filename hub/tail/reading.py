@@ -24,7 +24,7 @@ from parsers.schema import ARRIVAL, Array, events_table
 
 HOLE = "held a hole of NUL bytes, which was skipped"
 HOLE_PATIENCE_S = 5.0
-_READ_AHEAD = 6
+_READ_AHEAD = 8
 
 
 @dataclass

@@ -99,7 +99,7 @@ def _wide_encoding(head: bytes) -> str | None:
         return "utf-16"
     sample = head[:200]
     even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if len(sample) >= 20 and max(even, odd) > len(sample) * 0.35 and min(even, odd) <= 2:
+    if len(sample) >= 20 and max(even, odd) > len(sample) * 0.35 and min(even, odd) < max(even, odd) / 4:
         return "utf-16-le" if odd > even else "utf-16-be"
     return None
 

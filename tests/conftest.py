@@ -1,0 +1,98 @@
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from urllib.parse import urlencode
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import TRAINHUB, free_port, get_json, read, write
+
+from hub.store.folder import Store
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("TRAINHUB_") and name != "TRAINHUB_TRAINING_PYTHON"]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / ".trainhub")
+
+
+@pytest.fixture
+def parse(tmp_path):
+    return lambda text, name="train.log": read(write(tmp_path / name, text))
+
+
+@pytest.fixture
+def spawn():
+    """Starts a process that ends with the test."""
+    started = []
+
+    def start(*command, **options):
+        started.append(subprocess.Popen(list(map(str, command)), start_new_session=True, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.fixture
+def serve(spawn):
+    """Starts `trainhub serve` and returns its URL, with no slash at the end."""
+
+    def start(*arguments, command=TRAINHUB):
+        process = spawn(*command, "serve", "--port", 0, *arguments, stdout=subprocess.PIPE, text=True)
+        return process.stdout.readline().split()[-1].rstrip("/")
+
+    return start
+
+
+@pytest.fixture
+def tensorboard(spawn):
+    """Starts a real TensorBoard, and returns a function that gives a tag's (time, step, value) points."""
+
+    def start(folder, *flags):
+        port = free_port()
+        options = [f"--logdir={folder}", "--host=127.0.0.1", f"--port={port}", "--reload_interval=1"]
+        spawn(sys.executable, "-m", "tensorboard.main", *options, "--samples_per_plugin=scalars=100000", *flags, stderr=subprocess.DEVNULL)
+        route = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?"
+        return lambda run, tag="train/loss": get_json(route + urlencode({"run": run, "tag": tag})) or []
+
+    return start
+
+
+def program(*names):
+    """A program that a test needs. CI must have it; elsewhere the test is skipped."""
+    found = next(filter(None, (shutil.which(name) or shutil.which(name, path="/usr/sbin") for name in names)), None)
+    if not found:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{names[0]} is not on PATH")
+    return found
+
+
+@pytest.fixture
+def nginx():
+    return program("nginx")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = program("chromium", "chromium-browser", "google-chrome")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-proxy-server"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=quiet)
