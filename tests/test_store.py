@@ -1,0 +1,263 @@
+"""The store's promises: one writer, whole commits, few files, and rows that outlive their log."""
+
+import json
+import os
+import shutil
+import threading
+import time
+
+import pandas as pd
+import pytest
+from support import FIXTURES, append, column, header, loaded, refusal, saved, step_line, steps, store_logs, write
+
+from hub.analysis.overview import Catalogue
+from hub.analysis.summary import summarise, warnings
+from hub.errors import RunBusy, RunDamaged
+from hub.plain import plain, records
+from hub.store import writer
+from hub.store.facts import set_facts
+from hub.store.folder import Store
+from hub.tail import chunks, follower
+from hub.tail.dialect import Dialect, rulebook
+from hub.tail.discover import discover
+from hub.tail.ingest import ingest
+
+
+@pytest.fixture
+def log(tmp_path):
+    return write(tmp_path / "train.log", header() + steps(1, 10))
+
+
+def follow(log, store):
+    return follower.Follower(discover([str(log)]).jobs[0], rulebook(Dialect()), store, live=True)
+
+
+def catch_up(live):
+    live.poll()
+    live.commit()
+
+
+def published(run):
+    return pd.read_parquet(run.folder / "parquet")
+
+
+def files(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+def test_ingesting_twice_adds_nothing(log, store):
+    store_logs(store, log)
+    before = files(store.path)
+    assert column(store_logs(store, log), "step") == list(range(1, 11))
+    assert files(store.path) == before
+
+
+def test_a_last_line_with_no_end_is_read_and_later_corrected(log, store):
+    append(log, "| Iter: 1 | loss: 2.")
+    cpm = write(log.with_name("cpm.log"), "| Iter: 1 | loss: 3.5\n| Iter: 2 | loss: 2.")
+    assert column(store_logs(store, cpm), "loss") == [3.5, 2]
+    append(cpm, "75 | lr: 1e-4\n")
+    assert list(published(store_logs(store, cpm)).loss) == [3.5, 2.75]
+
+
+def test_the_parquet_folder_holds_the_result_and_rewrites_only_what_changed(log, store, monkeypatch):
+    for module in (writer, follower):
+        monkeypatch.setattr(module, "PART_ROWS", 100)
+    monkeypatch.setattr(chunks, "BLOCK", 20_000)
+    append(log, steps(11, 400) + saved(350))
+    first = min((store_logs(store, log).folder / "parquet").iterdir())
+    inode = first.stat().st_ino
+    append(log, header() + loaded(350) + steps(351, 360, loss=1))
+    frame = published(store_logs(store, log))
+    assert list(frame.step) == [*range(1, 401), *range(351, 361)]
+    assert list(frame.superseded) == [False] * 350 + [True] * 50 + [False] * 10
+    assert frame.tokens_per_s.eq(16 * 2048).all()
+    assert first.stat().st_ino == inode
+
+
+def test_a_late_validation_joins_its_step(log, store):
+    store_logs(store, log)
+    append(log, " validation loss at iteration 5 | lm loss value: 7.0E+00 | lm loss PPL: 1.0E+03 |\n" + steps(11, 12))
+    frame = published(store_logs(store, log)).set_index("step")
+    assert list(frame.index) == list(range(1, 13))
+    assert (frame.eval_loss[5], frame.lr[5]) == (7, 1e-4)
+    assert dict(frame.extra[5]).keys() >= {"eval/lm_loss_PPL", "skipped_iterations"}
+
+
+def test_many_commits_leave_few_files_and_readers_never_see_half_of_one(log, store):
+    live, seen, done = follow(log, store), [], threading.Event()
+    catch_up(live)
+
+    def keep_reading():
+        while not done.is_set():
+            seen.append(column(store.run("train"), "step"))
+
+    reader = threading.Thread(target=keep_reading)
+    reader.start()
+    try:
+        for step in range(11, 161):
+            append(log, step_line(step))
+            catch_up(live)
+            if step % 40 == 0:
+                live.writer.publish()
+        assert reader.is_alive()
+    finally:
+        done.set()
+        reader.join()
+    assert len(files(store.path)) < 25
+    assert seen and all(found == list(range(1, len(found) + 1)) for found in seen)
+
+
+def test_a_second_writer_is_told_who_holds_the_run(log, store):
+    catch_up(follow(log, store))
+    assert f"process {os.getpid()} on" in refusal("ingest", log)
+
+
+def test_a_writer_on_another_host_is_replaced_after_its_lease_and_cannot_write_again(log, store):
+    sleeper = follow(log, store)
+    catch_up(sleeper)
+    lock = store.folder("train") / "lock"
+    ours = lock.read_text()
+    lock.write_text(json.dumps(json.loads(ours) | {"host": "gpu-b02"}))
+    with pytest.raises(RunBusy, match="gpu-b02"):
+        follow(log, store)
+    os.utime(lock, (time.time() - 31,) * 2)
+    for step in range(11, 16):
+        append(log, step_line(step))
+        store_logs(store, log)
+    lock.write_text(ours)  # even with the lock in hand again, the manifests refuse it
+    with pytest.raises(RunBusy):
+        catch_up(sleeper)
+    assert column(store.run("train"), "step") == list(range(1, 16))
+
+
+@pytest.mark.parametrize("pattern", ["parquet/*-000000000001-*", "manifests/*"])
+def test_damage_is_named_spares_other_runs_and_is_rebuilt(log, store, pattern):
+    store_logs(store, log, write(log.with_name("other.log"), steps(1, 3)))
+    broken = max(store.folder("train").glob(pattern))
+    broken.write_bytes(broken.read_bytes()[:100])
+    with pytest.raises(RunDamaged, match=broken.name):
+        store.run("train").rows()
+    assert [row["status"] == "damaged" for row in Catalogue(store).listings()] == [False, True]
+    assert list(published(store_logs(store, log, again=True)).step) == list(range(1, 11))
+
+
+def test_a_damaged_published_copy_is_named_and_written_anew(log, store):
+    last = max((store_logs(store, log).folder / "parquet").iterdir())
+    last.write_bytes(b"garbage")
+    assert last.name in warnings(store.run("train"))[0]
+    assert len(published(store_logs(store, log))) == 10
+
+
+def test_reading_again_keeps_the_rows_of_lost_logs_and_the_times_of_arrival(tmp_path, store):
+    log = write(tmp_path / "train.log", header() + steps(1, 3, clock=False))
+    store_logs(store, log)
+    log.write_text(header() + loaded(3))
+    live = follow(log, store)
+    live.watching_since = 0
+    for step in (4, 5, 6):
+        append(log, step_line(step, clock=False))
+        catch_up(live)
+    live.finish()
+    before = column(store.run("train"), "timestamp")
+    assert [time is None for time in before] == [True] * 3 + [False] * 3
+    assert column(store_logs(store, log, again=True), "timestamp") == before
+
+
+def test_state_of_another_release_makes_the_log_be_read_again(log, store):
+    manifest = max((store_logs(store, log).folder / "manifests").iterdir())
+    saved = json.loads(manifest.read_text())
+    saved["sources"][0]["state"] = {"version": -1}
+    manifest.write_text(json.dumps(saved))
+    append(log, step_line(11))
+    assert column(store_logs(store, log), "step", superseded=True) == list(range(1, 12))
+
+
+def test_a_rewritten_trainer_state_is_no_restart(tmp_path, store):
+    path = tmp_path / "trainer_state.json"
+    for last in (2, 3):
+        path.write_text(json.dumps({"global_step": last, "log_history": [{"loss": 1.0, "step": n + 1} for n in range(last)]}, indent=2))
+        run = store_logs(store, path)
+    assert column(run, "step", superseded=True) == [1, 2, 3]
+
+
+def test_a_fact_changes_derived_columns_even_while_a_sidecar_writes(tmp_path, store):
+    log = write(tmp_path / "train.log", steps(1, 5))
+    assert published(store_logs(store, log)).tokens_per_s.isna().all()
+    set_facts(store, "train", {"seq_length": 100})
+    assert published(store.run("train")).tokens_per_s.eq(1600).all()
+    live = follow(log, store)
+    append(log, steps(6, 9))
+    catch_up(live)
+    set_facts(store, "train", {"seq_length": 200})
+    assert column(store.run("train"), "tokens_per_s") == [3200] * 9
+
+
+def test_a_hole_of_nuls_is_waited_for_and_then_skipped(log, store):
+    live, size = follow(log, store), log.stat().st_size
+    append(log, b"\0" * len(step_line(11)) + step_line(12).encode())
+    catch_up(live)
+    assert store.run("train").last_step == 10
+    with log.open("r+b") as file:  # the other host's write arrives
+        file.seek(size)
+        file.write(step_line(11).encode())
+    append(log, step_line(13)[:170].encode() + b"\0" * (5 << 20) + step_line(14).encode())
+    os.utime(log, (time.time() - 100,) * 2)
+    catch_up(live)
+    run = store.run("train")
+    assert column(run, "step", superseded=True) == [*range(1, 13), 14]
+    assert "NUL" in warnings(run)[0]
+
+
+def test_copytruncate_that_loses_the_race_repeats_nothing(log, store):
+    live = follow(log, store)
+    catch_up(live)
+    append(log, step_line(11))
+    shutil.copy(log, f"{log}.1")
+    append(log, step_line(12))
+    live.job.paths.append(f"{log}.1")
+    catch_up(live)
+    log.write_text(step_line(13))
+    catch_up(live)
+    assert column(store.run("train"), "step", superseded=True) == list(range(1, 14))
+
+
+def test_a_log_that_is_away_for_a_while_goes_on_where_it_was(log, store):
+    live = follow(log, store)
+    catch_up(live)
+    content = log.read_text()
+    log.unlink()
+    catch_up(live)
+    assert "cannot be read" in str(live.trouble[str(log)])
+    log.write_text(content + step_line(11))
+    catch_up(live)
+    assert column(store.run("train"), "step", superseded=True) == list(range(1, 12))
+
+
+@pytest.mark.parametrize("name", ["../up", ".hidden", "a%2Fb", "实验/" * 60, "<b>\n"])
+def test_any_name_stays_inside_the_store(log, store, name):
+    assert store_logs(store, log, run=name).folder.parent == store.path / "runs"
+    assert store.names() == [name]
+
+
+def test_a_store_from_a_newer_release_is_refused_and_left_alone(log, store):
+    store_logs(store, log)
+    (store.path / "store.json").write_text('{"format": 2}')
+    before = files(store.path)
+    assert "newer trainhub" in refusal("ingest", log)
+    assert files(store.path) == before
+
+
+def test_a_store_of_format_1_opens_whole_and_can_be_added_to(tmp_path):
+    store = Store(shutil.copytree(FIXTURES / "store-format-1" / "store", tmp_path / "store"))
+    expected = json.loads((FIXTURES / "store-format-1" / "expected.json").read_text())
+    assert store.names() == sorted(expected)
+    for name, held in expected.items():
+        run = store.run(name)
+        for found, wanted in ((run.rows(superseded=True), held["rows"]), (run.events(), held["events"])):
+            assert [{key: row[key] for key in wanted[0]} for row in plain(records(found))] == wanted
+        summary = summarise(run)
+        assert (run.config, summary.cause and summary.cause.kind) == (held["config"], held["cause"])
+    more = write(tmp_path / "next.log", header() + loaded(8) + steps(9, 10, at=pd.Timestamp("2026-01-01")))
+    assert not ingest([str(more)], store, Dialect(), run="resumed").errors
+    assert column(store.run("resumed"), "step") == list(range(1, 11))

@@ -1,0 +1,169 @@
+"""A state machine writes, tears, rotates and overwrites a log while the reader crashes at every stage of a commit."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import pandas as pd
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from support import append, column, header, step_line
+
+from hub.errors import StoreUnwritable
+from hub.store.folder import Store
+from hub.tail.dialect import Dialect, rulebook
+from hub.tail.discover import discover
+from hub.tail.follower import Follower
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def failing_at(stage, error):
+    """The `stage`-th call that changes the disk raises, and so does every later one, as after a kill."""
+    calls = 0
+
+    def wrap(real):
+        def call(*arguments, **options):
+            nonlocal calls
+            calls += 1
+            if calls > stage:
+                raise error
+            return real(*arguments, **options)
+
+        return call
+
+    with contextlib.ExitStack() as stack:
+        for name in ("fsync", "link", "rename", "replace", "unlink"):
+            stack.enter_context(mock.patch.object(os, name, wrap(getattr(os, name))))
+        stack.enter_context(contextlib.suppress(type(error), StoreUnwritable))
+        yield
+
+
+class Sidecar(RuleBasedStateMachine):
+    """Each line has a loss of its own. The model lists those that the store must come to hold."""
+
+    def __init__(self):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.log, self.store = self.folder / "train.log", Store(self.folder / ".store")
+        self.log.write_text(header())
+        self.follower, self.step, self.serial, self.attempt, self.rotations = None, 0, 0, 1, 0
+        self.model, self.torn = [], None
+
+    def next_line(self):
+        self.step, self.serial = self.step + 1, self.serial + 1
+        return step_line(self.step, loss=self.serial), (self.attempt, self.step, self.serial)
+
+    def mend(self):
+        if self.torn:
+            append(self.log, self.torn[0])
+            self.model.append(self.torn[1])
+        self.torn = None
+
+    def current(self):
+        if self.follower is None:
+            self.follower = Follower(discover([str(self.log)]).jobs[0], rulebook(Dialect()), self.store, live=True)
+        return self.follower
+
+    def die(self):
+        self.follower = None
+        for lock in self.store.path.glob("runs/*/lock"):
+            lock.unlink()  # its holder is this very process, which the next writer would find alive
+
+    def stored(self):
+        if "train" not in self.store:
+            return []
+        run = self.store.run("train")
+        return list(zip(*(column(run, name, superseded=True) for name in ("attempt", "step", "loss")), strict=True))
+
+    @rule(count=st.sampled_from([1, 2, 15]))
+    def write(self, count):
+        self.mend()
+        for line, row in (self.next_line() for _ in range(count)):
+            append(self.log, line)
+            self.model.append(row)
+
+    @rule(at=st.integers(1, 250))
+    def tear(self, at):
+        self.mend()
+        line, row = self.next_line()
+        append(self.log, line[:at])
+        self.torn = line[at:], row
+
+    @rule()
+    def catch_up(self):
+        self.current().poll()
+        self.current().commit()
+        assert self.stored() == self.model
+
+    @rule()
+    def read_without_committing(self):
+        self.current().poll()
+
+    @rule(copy=st.booleans())
+    def rotate(self, copy):
+        self.write(1)
+        # The sidecar must have known the file at some time, or nothing leads it to the rotated one.
+        if "train" not in self.store:
+            self.catch_up()
+        for number in range(self.rotations, 0, -1):
+            os.rename(f"{self.log}.{number}", f"{self.log}.{number + 1}")
+        self.rotations += 1
+        (shutil.copy if copy else os.rename)(self.log, f"{self.log}.1")
+        self.log.write_text("")
+
+    @precondition(lambda self: self.step)
+    @rule(count=st.sampled_from([1, 40]), delete=st.booleans())
+    def rerun(self, count, delete):
+        """Through tee, or on a reused inode. What is overwritten unread is lost, so all is read first."""
+        self.mend()
+        self.catch_up()
+        if delete:
+            self.log.unlink()
+        self.log.write_text(header())
+        self.step, self.attempt = 0, self.attempt + 1
+        self.write(count)
+
+    @rule(stage=st.integers(0, 16), finishing=st.booleans())
+    def crash(self, stage, finishing):
+        with failing_at(stage, Killed()):
+            self.current().poll()
+            self.current().finish() if finishing else self.current().commit()
+        self.die()
+
+    @rule(stage=st.integers(0, 8))
+    def fill_the_disk(self, stage):
+        self.current().poll()
+        with failing_at(stage, OSError(28, "No space left on device")):
+            self.current().commit()
+
+    @rule()
+    def stop_cleanly(self):
+        self.catch_up()
+        self.current().finish()
+        self.follower = None
+        published = pd.read_parquet(self.store.folder("train") / "parquet")
+        assert list(zip(published.attempt, published.step, published.loss, strict=True)) == self.model
+
+    @invariant()
+    def a_reader_sees_no_line_twice_and_none_torn(self):
+        losses = [loss for *_, loss in self.stored()]
+        assert len(losses) == len(set(losses)) and set(losses) <= {loss for *_, loss in self.model}
+
+    def teardown(self):
+        try:
+            self.mend()
+            self.stop_cleanly()
+        finally:
+            shutil.rmtree(self.folder)
+
+
+TestSidecar = Sidecar.TestCase
+TestSidecar.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 60)), stateful_step_count=25)
