@@ -22,7 +22,10 @@ from hub.store.reader import Run
 from parsers.schema import METRICS
 
 _SHOWN_UNASKED = 6
-_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; font-src 'self' data:; script-src 'self' "
+_POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; font-src 'self' data:; "
+    "script-src 'self' "
+)
 
 
 def _digest(value: object) -> int:
@@ -48,7 +51,7 @@ def _charted(hub: state.State, kind: str, view: View) -> list[Run]:
 def add_pages(server: flask.Flask, hub: state.State, prefix: str) -> None:
     app = Dash(
         __name__,
-        server=server,
+        server=server,  # type: ignore[arg-type]  # Dash takes a Flask app, though its hint omits that
         assets_folder=str(Path(__file__).with_name("assets")),
         requests_pathname_prefix=f"{prefix}/",
         routes_pathname_prefix="/",
@@ -235,7 +238,8 @@ def _add_compare(app: Dash, hub: state.State) -> None:
     def tabulate(_: int, names: list[str] | None) -> tuple[Any, ...]:
         runs = _charted(hub, "compare", View.parse(urlencode({"run": names or []}, doseq=True)))
         if not runs:
-            hint = f"Choose two or more of the {wording.plural(len(hub.listings(shared=True)), 'run')} above, or tick them on the Runs page."
+            offered = wording.plural(len(hub.listings(shared=True)), "run")
+            hint = f"Choose two or more of the {offered} above, or tick them on the Runs page."
             return panels.card("Nothing to compare yet", html.P(hint)), None, []
         try:
             comparison = compare(runs)

@@ -104,7 +104,10 @@ def figure(curves: Curves, briefs: list[Overview], metric: str, view: View, summ
         shapes = [
             {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": dotted} for x in restarts
         ]
-    layout = _layout(metric, view, note) | {"shapes": shapes, "showlegend": bool(summary) and metric == "loss"}
+    layout: dict[str, Any] = _layout(metric, view, note) | {
+        "shapes": shapes,
+        "showlegend": bool(summary) and metric == "loss",
+    }
     if summary and metric == "loss" and any("yaxis" in trace for trace in traces):
         layout["yaxis"]["domain"] = [0.11, 1]  # the marks get a strip of their own
     if metric in DERIVABLE and (steady := _steady_range(curves, runs, traces)) and not view.log:
@@ -119,7 +122,7 @@ def figure(curves: Curves, briefs: list[Overview], metric: str, view: View, summ
 
 
 def _steady_range(curves: Curves, runs: list[Run], traces: list[dict[str, Any]]) -> list[float] | None:
-    """The range of a speed without each attempt's first steps, which are several times slower and would set the scale."""
+    """The range of a speed without each attempt's first steps, which are so slow as to set the scale."""
     cold = {run.name: curves.warming_up(run) for run in runs}
     values = [
         y

@@ -14,7 +14,8 @@ _LOGIN = """<!doctype html><html lang="en"><meta charset="utf-8"><title>trainhub
 <meta name="viewport" content="width=device-width,initial-scale=1"><meta name="color-scheme" content="light dark">
 <style>body{{font:15px system-ui,sans-serif;display:grid;place-items:center;min-height:90vh;margin:0}}
 form{{display:grid;gap:12px;width:min(320px,86vw)}}input,button{{font:inherit;padding:9px 12px;border-radius:8px;
-border:1px solid #8888}}button{{background:#2f6fdb;color:#fff;border:0;cursor:pointer}}p{{color:#d5482f;margin:0}}</style>
+border:1px solid #8888}}button{{background:#2f6fdb;color:#fff;border:0;cursor:pointer}}
+p{{color:#d5482f;margin:0}}</style>
 <form method="post" action="{action}"><h1>trainhub</h1><label for="token">The token that <code>trainhub serve</code>
 was given, or printed</label><input id="token" name="token" type="password" autofocus required>{error}
 <input type="hidden" name="next" value="{next}"><button>Sign in</button></form></html>"""

@@ -15,7 +15,8 @@ from hub.analysis.series import Curves
 from hub.analysis.summary import Summary, summarise
 from hub.store.reader import Run
 
-_PAGE = """<!doctype html><html lang="en"><head><meta charset="utf-8"><title>{title}</title><link rel="icon" href="data:,">
+_PAGE = """<!doctype html><html lang="en"><head><meta charset="utf-8"><title>{title}</title>
+<link rel="icon" href="data:,">
 <meta name="viewport" content="width=device-width,initial-scale=1"><style>{style}</style></head>
 <body class="report"><main>{body}</main><script>{plotly}</script><script>
 document.querySelectorAll("[data-figure]").forEach((chart) => {{

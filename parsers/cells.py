@@ -42,7 +42,9 @@ _VALUE = (
 )
 _LETTER = r"""[^\s|,;:=，；：\[\]{}'"]"""
 _WORD = rf"(?![-+.]?\d|(?i:nan|inf)\b(?! iter)){_LETTER}{{1,60}}+"
-CELL = re.compile(rf"(?<!{_LETTER})(?P<key>{_WORD}(?: {_WORD}){{0,7}})(?: {{0,40}}+[:=：]\s{{0,40}}+| {{1,40}}+){_VALUE}")
+CELL = re.compile(
+    rf"(?<!{_LETTER})(?P<key>{_WORD}(?: {_WORD}){{0,7}})(?: {{0,40}}+[:=：]\s{{0,40}}+| {{1,40}}+){_VALUE}"
+)
 ITEM = re.compile(rf"""['"](?P<key>[^'"]{{1,100}}+)['"]: {{0,4}}+['"]?{_VALUE}""")
 _KEY_UNIT = re.compile(r" ?\((ms|s|[MG]i?B)\)$")
 

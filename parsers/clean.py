@@ -27,7 +27,7 @@ _PREFIX = re.compile(
       | \[pod/[\w./-]{1,200}\]\                                         # kubectl logs --prefix
       | \([\w.]{1,80}\ pid=\d{1,9}(?:,\ ip=[\d.]{7,15})?\)\             # Ray
       | \[\d{8}\ [\d:]{8}\]\[rank-[\d/]{3,13}\]\[\w{1,10}\]\ {0,9}\[[^\]]{1,80}\]\ :\   # Primus
-      | (?![\w.-]{0,60}(?i:loss|step|iter|epoch|error|ppl))             # pdsh: a host's name, not a key
+      | (?![\w.-]{0,60}(?i:loss|step|iter|epoch|error|ppl)|E[A-Z]\d{4}:)  # pdsh: a host's name, not a key or a code
         (?: (?=[a-zA-Z.]{0,60}[\d-])[a-zA-Z\d][a-zA-Z\d.-]{0,62}:(?:\ |$)
           | (?:std(?:out|err)|localhost|master|worker):(?:\ |$)
           | [a-z]{2,30}:\ (?=[\[{|]|\ {8}) )

@@ -11,7 +11,10 @@ from parsers.recorder import Recorder
 _LAUNCHERS = r"torchrun|deepspeed|accelerate launch|colossalai run|python[\d.]{0,5}"
 # Flags that mean the same as one of our canonical settings.
 _MEANS = {"train_iters": "total_steps", "max_steps": "total_steps", "seq_len": "seq_length"}
-_GPUS = r"\b(?:NVIDIA|Tesla|AMD Instinct|Ascend) ?(?:GeForce )?((?:RTX |G?[A-Z]|MI)?\d{2,4}[A-Z]?(?:[ -](?:PCI[Ee]|NVL|SXM))?)"
+_GPUS = (
+    r"\b(?:NVIDIA|Tesla|AMD Instinct|Ascend) ?(?:GeForce )?"
+    r"((?:RTX |G?[A-Z]|MI)?\d{2,4}[A-Z]?(?:[ -](?:PCI[Ee]|NVL|SXM))?)"
+)
 
 
 @dataclass

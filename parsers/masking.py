@@ -13,7 +13,8 @@ _SECRET = (
 )
 _KEY = re.compile(rf"{_SECRET}$", re.IGNORECASE)
 _PAIR = re.compile(
-    rf"""(?P<key>{_SECRET}(?:['"]?\ {{0,60}}+[:=]\ {{0,4}}+|\ \.{{1,60}}+\ )|--[\w-]{{0,40}}?{_SECRET}(?:['"],)?\ {{1,4}}+)
+    rf"""(?P<key>{_SECRET}(?:['"]?\ {{0,60}}+[:=]\ {{0,4}}+|\ \.{{1,60}}+\ )
+          |--[\w-]{{0,40}}?{_SECRET}(?:['"],)?\ {{1,4}}+)
         (?P<lead>['"]?(?:Bearer\ |Basic\ )?)(?!(?:None|null|True|False)\b|-)(?:"[^"]*+"|[^\s'",;]++)""",
     re.IGNORECASE | re.VERBOSE,
 )

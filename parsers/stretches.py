@@ -71,7 +71,8 @@ def _extra(cells: dict[str, tuple[Array, Array]], length: int) -> pa.Array:
     for index, (column, has) in enumerate(cells.values()):
         values[:, index], present[:, index] = column[:-1], has[:-1]
     if present.all():
-        rows, names = np.repeat(np.arange(length), len(cells)), np.tile(np.arange(len(cells), dtype=np.int32), length)
+        rows: Array = np.repeat(np.arange(length), len(cells))
+        names: Array = np.tile(np.arange(len(cells), dtype=np.int32), length)
     else:
         rows, names = np.nonzero(present)
         values = values[present]

@@ -12,7 +12,9 @@ from support import TRAINHUB, free_port, get_json, read, write
 
 from hub.store.folder import Store
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 
@@ -68,7 +70,15 @@ def tensorboard(spawn):
     def start(folder, *flags):
         port = free_port()
         options = [f"--logdir={folder}", "--host=127.0.0.1", f"--port={port}", "--reload_interval=1"]
-        spawn(sys.executable, "-m", "tensorboard.main", *options, "--samples_per_plugin=scalars=100000", *flags, stderr=subprocess.DEVNULL)
+        spawn(
+            sys.executable,
+            "-m",
+            "tensorboard.main",
+            *options,
+            "--samples_per_plugin=scalars=100000",
+            *flags,
+            stderr=subprocess.DEVNULL,
+        )
         route = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?"
         return lambda run, tag="train/loss": get_json(route + urlencode({"run": run, "tag": tag})) or []
 

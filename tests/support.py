@@ -101,7 +101,9 @@ def store_logs(store: Store, *paths, **options):
 
 
 def cli(*arguments, code=0, **options):
-    done = subprocess.run([*TRAINHUB, *map(str, arguments)], capture_output=True, timeout=120, **{"text": True} | options)
+    done = subprocess.run(
+        [*TRAINHUB, *map(str, arguments)], capture_output=True, timeout=120, **{"text": True} | options
+    )
     assert done.returncode == code, done.stderr
     return done
 

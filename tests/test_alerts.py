@@ -95,8 +95,12 @@ def test_a_dead_endpoint_is_retried_and_never_delays_ingest(tmp_path, store, spa
 
 def test_run_tells_of_a_crash_at_start_up_through_apprise(endpoint):
     script = "raise SystemExit('RuntimeError: CUDA out of memory.')"
-    cli("run", "--run", "job", "--notify", endpoint.url.replace("http", "json"), "--", TRAINHUB[0], "-c", script, code=1)
-    assert [(alert["title"], "cuda_oom" in alert["message"]) for alert in endpoint.received] == [("trainhub: job: failure", True)]
+    cli(
+        "run", "--run", "job", "--notify", endpoint.url.replace("http", "json"), "--", TRAINHUB[0], "-c", script, code=1
+    )
+    assert [(alert["title"], "cuda_oom" in alert["message"]) for alert in endpoint.received] == [
+        ("trainhub: job: failure", True)
+    ]
 
 
 def test_serve_with_no_path_tells_of_what_others_write(tmp_path, store, serve, endpoint):

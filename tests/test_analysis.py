@@ -19,7 +19,13 @@ from hub.analysis.summary import summarise
 
 
 def gpt(layers, hidden, vocabulary):
-    return {"num_layers": layers, "hidden_size": hidden, "num_attention_heads": 16, "padded_vocab_size": vocabulary, "seq_length": 2048}
+    return {
+        "num_layers": layers,
+        "hidden_size": hidden,
+        "num_attention_heads": 16,
+        "padded_vocab_size": vocabulary,
+        "seq_length": 2048,
+    }
 
 
 def hardware_tflops(shape, batch, gpus, seconds):
@@ -34,7 +40,9 @@ def mfu(shape, batch, gpus, seconds):
 
 def test_bloom():
     shape = gpt(70, 14336, 250880)
-    assert [hardware_tflops(shape, 2048, 384, s) for s in (105.22, 106.46, 111.14)] == pytest.approx([149.02, 147.29, 141.09], abs=0.011)
+    assert [hardware_tflops(shape, 2048, 384, s) for s in (105.22, 106.46, 111.14)] == pytest.approx(
+        [149.02, 147.29, 141.09], abs=0.011
+    )
     assert mfu(shape, 2048, 384, 105.22) == pytest.approx(0.360, abs=0.0005)
 
 
@@ -55,7 +63,13 @@ def test_palm():
     assert flops.utilisation(size, 238300 / 6144).mfu == pytest.approx(0.4573, abs=0.00005)
 
 
-LLAMA = gpt(32, 4096, 128256) | {"num_attention_heads": 32, "ffn_hidden_size": 14336, "swiglu": True, "seq_length": 8192, "num_query_groups": 8}
+LLAMA = gpt(32, 4096, 128256) | {
+    "num_attention_heads": 32,
+    "ffn_hidden_size": 14336,
+    "swiglu": True,
+    "seq_length": 8192,
+    "num_query_groups": 8,
+}
 
 
 def test_grouped_queries_swiglu_and_experts():
@@ -81,14 +95,24 @@ def test_with_a_fact_missing_there_is_no_mfu_but_its_name(config, missing):
 
 
 def test_gpu_names():
-    assert list(map(flops.peak_tflops, ["NVIDIA H100 PCIe", "h100-sxm", "H20", "H200", "Ascend 910B3", "A10"])) == [756, 989, 148, 989, 354, None]
+    assert list(map(flops.peak_tflops, ["NVIDIA H100 PCIe", "h100-sxm", "H20", "H200", "Ascend 910B3", "A10"])) == [
+        756,
+        989,
+        148,
+        989,
+        354,
+        None,
+    ]
 
 
 def job(begins, first, last, resumed=""):
     """100 s of start-up, then 10 s a step."""
     at = START + timedelta(seconds=begins)
-    lines = (step_line(n, ms=10_000, at=at + timedelta(seconds=100 + 10 * (n - first + 1))) + saved(n) * (n % 80 == 0) for n in range(first, last + 1))
-    return f"{at} job starts\n" + header(lr=0.001 / first) + resumed + "".join(lines)
+    lines = (
+        step_line(n, ms=10_000, at=at + timedelta(seconds=100 + 10 * (n - first + 1))) + saved(n) * (n % 80 == 0)
+        for n in range(first, last + 1)
+    )
+    return header(lr=0.001 / first) + f"[after megatron is initialized] datetime: {at} \n" + resumed + "".join(lines)
 
 
 @pytest.mark.parametrize("one_file", [True, False])
@@ -118,19 +142,31 @@ def test_steady_speed_leaves_out_the_warm_up():
 
 
 def test_shares_of_a_step_and_each_gpus_load():
-    assert summarise(read(case("megatron-2019-no-colons"))).time_shares == pytest.approx({"forward": 0.288, "backward": 0.649, "optimizer": 0.057}, abs=0.001)
+    assert summarise(read(case("megatron-2019-no-colons"))).time_shares == pytest.approx(
+        {"forward": 0.288, "backward": 0.649, "optimizer": 0.057}, abs=0.001
+    )
     load = summarise(read(SAMPLES / "chatglm-lora.log")).load
     assert [rank["zero_partition"] for rank in load.ranks] == [487424] * 4
     assert "every GPU holds all 6.25B parameters" in load.notes[0]
 
 
-def training(count=600, *, loss=lambda step: 0, ms=lambda step: 1000, norm=lambda step: 0.5, pause=lambda step: 0, after=lambda step: ""):
+def training(
+    count=600,
+    *,
+    loss=lambda step: 0,
+    ms=lambda step: 1000,
+    norm=lambda step: 0.5,
+    pause=lambda step: 0,
+    after=lambda step: "",
+):
     noise, now, lines = random.Random(1), START, []
     for step in range(1, count + 1):
         took = ms(step) * noise.gauss(1, 0.004) * (9 if step == 1 else 1)
         now += timedelta(milliseconds=took, seconds=pause(step))
         value = loss_at(step) + noise.gauss(0, 0.02) + loss(step)
-        lines.append(step_line(step, value, ms=took, at=now, norm=norm(step) * noise.lognormvariate(0, 0.2)) + after(step))
+        lines.append(
+            step_line(step, value, ms=took, at=now, norm=norm(step) * noise.lognormvariate(0, 0.2)) + after(step)
+        )
     return "".join(lines)
 
 
@@ -144,7 +180,10 @@ STORIES = {
     "one slow step": ({"ms": lambda step: 9000 if step == 250 else 1000}, []),
     "a slow start": ({"ms": lambda step: 1500 if step < 40 else 1000}, []),
     "a stall": ({"pause": lambda step: 900 * (step == 301)}, [("stall", 300)]),
-    "saves": ({"pause": lambda step: 900 * (step % 100 == 1), "after": lambda step: saved(step) * (step % 100 == 0)}, []),
+    "saves": (
+        {"pause": lambda step: 900 * (step % 100 == 1), "after": lambda step: saved(step) * (step % 100 == 0)},
+        [],
+    ),
     "warm-up overflows": ({"after": lambda step: OVERFLOW.format(step) * (step < 12)}, []),
     "scattered overflows": ({"after": lambda step: OVERFLOW.format(step) * (step % 50 == 0)}, []),
     "a run of overflows": ({"after": lambda step: OVERFLOW.format(step) * (200 <= step < 208)}, [("overflow", 201)]),
@@ -159,7 +198,9 @@ def test_incidents(parse, story):
 
 
 def test_a_spike_says_how_long_it_took_to_pass_and_whether_there_was_a_warning(parse):
-    (spike,) = summarise(parse(training(loss=lambda step: 3 * (300 <= step < 330), norm=lambda step: 40 if step == 296 else 0.5))).incidents
+    (spike,) = summarise(
+        parse(training(loss=lambda step: 3 * (300 <= step < 330), norm=lambda step: 40 if step == 296 else 0.5))
+    ).incidents
     assert spike.steps_to_recover == 30 and "4 steps earlier" in spike.text
 
 
@@ -188,7 +229,11 @@ def test_a_sweep_is_ranked_and_shows_only_what_differs():
     assert [row["name"][-15:] for row in comparison.runs][::4] == ["tp-2_pp-1_mbs-2", "tp-1_pp-1_mbs-2"]
     best, dead = comparison.runs[0], comparison.runs[-1]
     assert comparison.settings().keys() == {"tp", "pp", "mbs"}
-    assert (dead["cause"], comparison.equal_tokens, best["peak_memory_gib"]) == ("cuda_oom", 200 * 64 * 8192, pytest.approx(74.9))
+    assert (dead["cause"], comparison.equal_tokens, best["peak_memory_gib"]) == (
+        "cuda_oom",
+        200 * 64 * 8192,
+        pytest.approx(74.9),
+    )
     assert best["tokens_to_target"] == best["steps_to_target"] * 64 * 8192
     assert best["time_to_target_s"] == pytest.approx(8.3 * (best["steps_to_target"] + 2), rel=0.01)
 
@@ -218,4 +263,9 @@ def test_smoothing_is_debiased_and_passes_over_nan():
 
 
 def test_numbers_read_well():
-    assert (wording.number(3e-5), wording.count(1.2e9), wording.duration(8040), wording.duration(3599.8)) == ("3e-05", "1.2B", "2 h 14 min", "1 h")
+    assert (wording.number(3e-5), wording.count(1.2e9), wording.duration(8040), wording.duration(3599.8)) == (
+        "3e-05",
+        "1.2B",
+        "2 h 14 min",
+        "1 h",
+    )

@@ -13,7 +13,8 @@ HOSTILE = "<img src=x onerror=alert(1)> & <a href='http://example.invalid'>x</a>
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, spawn):
+    """Asks for `spawn` so that it closes before the servers do."""
     context, faults = browser.new_context(viewport={"width": 1300, "height": 1100}), []
     page = context.new_page()
     page.expected = []
@@ -62,7 +63,9 @@ def test_an_empty_hub_says_how_to_add_runs_and_then_shows_lines_as_they_come(pag
     log = write(tmp_path / "logs" / "train.log", header() + steps(1, 3))
     expect(page.get_by_role("link", name="train", exact=True)).to_be_visible()
     wait_for(page, f"{LOSS}.data[0].x.length == 3")
-    expect(page.locator(".gtitle")).to_contain_text(["Loss", "Learning rate", "Grad norm", "tokens/s derived", "Step time"])
+    expect(page.locator(".gtitle")).to_contain_text(
+        ["Loss", "Learning rate", "Grad norm", "tokens/s derived", "Step time"]
+    )
     append(log, step_line(4, 1.25))
     assert wait_for(page, f"{LOSS}.data[0].x.at(-1) == 4 && {LOSS}.data[0].y.at(-1) == 1.25")
 
@@ -76,7 +79,10 @@ def test_a_live_update_keeps_the_zoom_and_nothing_is_sent_while_nothing_changes(
     page.mouse.move(*place_of(page, 2000, 5), steps=5)
     page.mouse.up()
     every_chart_zoomed = "[...document.querySelectorAll('.js-plotly-plot')].every(chart => Math.abs(chart._fullLayout.xaxis.range[1] - 2000) < 20)"
-    wait_for(page, f"{every_chart_zoomed} && {LOSS}.data[0].x.at(-1) < 2100 && {LOSS}.data[0].x.every((x, i, all) => x == all[0] + i)")
+    wait_for(
+        page,
+        f"{every_chart_zoomed} && {LOSS}.data[0].x.at(-1) < 2100 && {LOSS}.data[0].x.every((x, i, all) => x == all[0] + i)",
+    )
     assert float(query(page)["from"][0]) == pytest.approx(1000, abs=20)
     append(log, step_line(6001))
     expect(page.locator(".tile").first).to_contain_text("6,001")
@@ -132,7 +138,10 @@ def test_from_the_list_to_a_comparison_whose_link_shows_a_teammate_the_same(page
     page.get_by_role("option", name="loss_scale").click()
     until(lambda: page.wait_for_timeout(50) or query(page).keys() >= {"x", "log", "smooth", "metric"})
     page.goto(page.url)
-    assert wait_for(page, f"{LOSS}.data.length == 4 && {LOSS}.data[0].x.at(-1) == 200 * 64 * 8192 && {LOSS}._fullLayout.yaxis.type == 'log'")
+    assert wait_for(
+        page,
+        f"{LOSS}.data.length == 4 && {LOSS}.data[0].x.at(-1) == 200 * 64 * 8192 && {LOSS}._fullLayout.yaxis.type == 'log'",
+    )
     expect(page.locator(".gtitle")).to_contain_text(["Loss minus the baseline", "loss_scale"])
     with page.expect_download() as download:
         page.get_by_text("CSV").click()
@@ -143,9 +152,16 @@ def test_login_and_the_prefix_behind_nginx(page, serve, spawn, nginx, log, tmp_p
     upstream, ports = serve(log, "--token", "sesame", "--url-prefix", "/team/hub"), [free_port(), free_port()]
     # One proxy passes the prefix on, and the other strips it.
     targets = (upstream.removesuffix("/team/hub"), upstream.removesuffix("team/hub"))
-    servers = "".join(f"server {{ listen 127.0.0.1:{port}; location /team/hub/ {{ proxy_pass {to}; }} }}" for port, to in zip(ports, targets, strict=True))
-    places = "".join(f"{kind}_temp_path {tmp_path}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    settings = f"daemon off; master_process off; pid {tmp_path}/pid; events {{}} http {{ access_log off; {places} {servers} }}"
+    servers = "".join(
+        f"server {{ listen 127.0.0.1:{port}; location /team/hub/ {{ proxy_pass {to}; }} }}"
+        for port, to in zip(ports, targets, strict=True)
+    )
+    places = "".join(
+        f"{kind}_temp_path {tmp_path}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    settings = (
+        f"daemon off; master_process off; pid {tmp_path}/pid; events {{}} http {{ access_log off; {places} {servers} }}"
+    )
     spawn(nginx, "-e", "stderr", "-c", write(tmp_path / "nginx.conf", settings))
     page.expected.append("401")
     for port in ports:

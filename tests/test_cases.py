@@ -77,7 +77,12 @@ def test_a_log_reads_the_same_however_it_was_saved(saving, tmp_path):
             check(write(tmp_path / "实验 一" / path.name, SAVINGS[saving](path.read_bytes().decode())), expected)
 
 
-PACKERS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": lambda data: pa.compress(data, "zstd", asbytes=True)}
+PACKERS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zst": lambda data: pa.compress(data, "zstd", asbytes=True),
+}
 
 
 @pytest.mark.parametrize("extension", PACKERS)

@@ -26,8 +26,10 @@ LINES = {
     CRASH + "RuntimeError: DataLoader worker (pid 9) is killed by signal: Bus error.": "dataloader_worker",
     CRASH + "RuntimeError: DataLoader worker (pid 9) is killed by signal: Killed.": "dataloader_worker",
     CRASH + "OSError: [Errno 28] No space left on device": "disk_full",
-    CRASH + "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory": "bad_checkpoint",
-    CRASH + "RuntimeError: The server socket has failed to listen on [::]:29500 (errno: 98 - Address already in use).": "port_in_use",
+    CRASH
+    + "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory": "bad_checkpoint",
+    CRASH
+    + "RuntimeError: The server socket has failed to listen on [::]:29500 (errno: 98 - Address already in use).": "port_in_use",
     CRASH + "AssertionError: Check batch related parameters. train_batch_size is not equal to": "batch_size",
     CRASH + "ValueError: Expected a string path to an existing deepspeed config, or a dictionary": "config_path",
     TRACEBACK.format("deepspeed") + "binascii.Error: Invalid base64-encoded string": "config_path",
@@ -58,7 +60,11 @@ def cause(parse):
 
 
 def signatures_of(text):
-    return [known for known in built_in_signatures() if known.kind == LINES[text] and known.find(text.splitlines()[-1], text)]
+    return [
+        known
+        for known in built_in_signatures()
+        if known.kind == LINES[text] and known.find(text.splitlines()[-1], text)
+    ]
 
 
 @pytest.mark.parametrize("text", LINES, ids=LINES.values())
@@ -79,18 +85,37 @@ def test_starting_from_random_is_a_fault_only_on_a_resume(parse):
 
     start = "using world size: 8\n    will not load any checkpoints and will start from random\n" + steps(1, 2)
     assert summarise(parse(start)).notes == []
-    assert "--load" in summarise(parse(start + "  successfully saved checkpoint at iteration 2 to /c\n" + start)).notes[0]
+    assert (
+        "--load" in summarise(parse(start + "  successfully saved checkpoint at iteration 2 to /c\n" + start)).notes[0]
+    )
 
 
 @pytest.mark.parametrize(
     ("text", "kind", "message"),
     [
-        ("ncclRemoteError: a\n" + CRASH + "KeyError: 'x'\nfailed (exitcode: -9) local_rank: 0", "exception", "KeyError: 'x'"),
-        (CRASH + "my.pkg.BadShard: 17\n" + CRASH + "RuntimeError: CUDA out of memory.", "cuda_oom", "RuntimeError: CUDA out of memory."),
-        (CRASH + "KeyError: 1\n\nDuring handling of the above exception, another\n" + CRASH + "my.pkg.BadShard: 17", "exception", "my.pkg.BadShard: 17"),
+        (
+            "ncclRemoteError: a\n" + CRASH + "KeyError: 'x'\nfailed (exitcode: -9) local_rank: 0",
+            "exception",
+            "KeyError: 'x'",
+        ),
+        (
+            CRASH + "my.pkg.BadShard: 17\n" + CRASH + "RuntimeError: CUDA out of memory.",
+            "cuda_oom",
+            "RuntimeError: CUDA out of memory.",
+        ),
+        (
+            CRASH + "KeyError: 1\n\nDuring handling of the above exception, another\n" + CRASH + "my.pkg.BadShard: 17",
+            "exception",
+            "my.pkg.BadShard: 17",
+        ),
         (CRASH + "KeyboardInterrupt\n" + CRASH + "NameError: kill_cmd", "signal", "KeyboardInterrupt"),
         (CRASH + "binascii.Error: Incorrect padding", "exception", "binascii.Error: Incorrect padding"),
-        (r"""['Traceback (most recent call last):\n', '  File "a.py", line 1\n    next(it)\n', 'StopIteration\n']""" + "\nDone.", "exception", "StopIteration"),
+        (
+            r"""['Traceback (most recent call last):\n', '  File "a.py", line 1\n    next(it)\n', 'StopIteration\n']"""
+            + "\nDone.",
+            "exception",
+            "StopIteration",
+        ),
         (CRASH + "ValueError: late\n" + step_line(4) + "Killing subprocess 7", "exception", "ValueError: late"),
     ],
 )
@@ -121,4 +146,7 @@ def test_a_timeout_names_the_silent_rank_as_a_suspect_only(cause):
 
 
 def test_a_failed_node_is_named_and_not_the_one_that_reports_it(cause):
-    assert cause("srun: error: Node failure on gpu-9\n*** JOB 1 ON gpu-1 CANCELLED AT 2025 DUE TO NODE FAILURE").host == "gpu-9"
+    assert (
+        cause("srun: error: Node failure on gpu-9\n*** JOB 1 ON gpu-1 CANCELLED AT 2025 DUE TO NODE FAILURE").host
+        == "gpu-9"
+    )

@@ -19,19 +19,45 @@ PRELOAD = """
 import time
 from hub.store import writer
 from hub.tail import chunks, follower
-follower.PART_ROWS, chunks.BLOCK, commit = 200, 100_000, writer.Writer.commit
-writer.Writer.commit = lambda *a, **k: (commit(*a, **k), time.sleep(0.1))[0]
+follower.PART_ROWS, chunks.BLOCK = 200, 100_000
+writer.Writer.commit = lambda *a, commit=writer.Writer.commit, **k: (commit(*a, **k), time.sleep(0.1))[0]
 """
 
 
 def test_a_worker_killed_in_mid_run_loses_and_doubles_nothing(tmp_path, store, spawn):
     port, preload = free_port(), write(tmp_path / "preload.py", PRELOAD)
     address = f"tcp://127.0.0.1:{port}"
-    spawn(*DASK, "scheduler", "--host", "127.0.0.1", "--port", port, "--no-dashboard", "--dashboard-address", "127.0.0.1:0", **QUIET)
-    options = ("--host", "127.0.0.1", "--nthreads", 1, "--no-nanny", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--preload", preload)
+    spawn(
+        *DASK,
+        "scheduler",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        **QUIET,
+    )
+    options = (
+        "--host",
+        "127.0.0.1",
+        "--nthreads",
+        1,
+        "--no-nanny",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--preload",
+        preload,
+    )
     workers = {spawn(*DASK, "worker", address, *options, **QUIET).pid for _ in range(2)}
-    logs = [write(tmp_path / f"{name}.log", steps(1, 5000)) for name in "abc"] + [write(tmp_path / "bad.log", "hello\n")]
-    client = spawn(*TRAINHUB, "ingest", *logs, "--scheduler", address, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    logs = [write(tmp_path / f"{name}.log", steps(1, 5000)) for name in "abc"] + [
+        write(tmp_path / "bad.log", "hello\n")
+    ]
+    client = spawn(
+        *TRAINHUB, "ingest", *logs, "--scheduler", address, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
     name = until(store.names, 90)[0]
     holder = json.loads((store.folder(name) / "lock").read_text())["pid"]
     assert holder in workers and store.run(name).last_step < 5000
@@ -44,7 +70,10 @@ def test_a_worker_killed_in_mid_run_loses_and_doubles_nothing(tmp_path, store, s
 
 def test_a_path_that_the_workers_cannot_see(tmp_path):
     marker = write(tmp_path / "store" / "marker", "")
-    for job, seen, missing in ((Job(["a"], ["/no/a.log"]), marker, "/no/a.log"), (Job(["a"], [str(marker)]), marker.with_name("x"), "the store")):
+    for job, seen, missing in (
+        (Job(["a"], ["/no/a.log"]), marker, "/no/a.log"),
+        (Job(["a"], [str(marker)]), marker.with_name("x"), "the store"),
+    ):
         assert f"cannot see {missing}" in str(cluster._on_worker(job, seen, Dialect(), False).errors[0])
 
 

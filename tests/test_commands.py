@@ -14,7 +14,22 @@ from zoneinfo import ZoneInfo
 
 import pandas as pd
 import pytest
-from support import ROOT, SAMPLES, START, case, cli, header, loaded, loss_at, refusal, step_line, steps, store_logs, until, write
+from support import (
+    ROOT,
+    SAMPLES,
+    START,
+    case,
+    cli,
+    header,
+    loaded,
+    loss_at,
+    refusal,
+    step_line,
+    steps,
+    store_logs,
+    until,
+    write,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
@@ -26,7 +41,10 @@ HOSTILE = '=cmd|"<img src=x onerror=alert(1)>[bold]\x1b[2J'
 @pytest.fixture
 def log(tmp_path):
     validation = " validation loss at iteration 4 | lm loss value: 7.0E+00 | lm loss PPL: 1.0E+03 |\n"
-    return write(tmp_path / "train.log", header() + steps(1, 4) + validation + steps(5, 6) + header() + loaded(4) + step_line(5, math.nan))
+    return write(
+        tmp_path / "train.log",
+        header() + steps(1, 4) + validation + steps(5, 6) + header() + loaded(4) + step_line(5, math.nan),
+    )
 
 
 @pytest.mark.parametrize(
@@ -74,7 +92,14 @@ def test_parse_prints_a_line_for_each_log_and_needs_no_store(log, tmp_path):
 
 def test_show_answers_on_one_screen():
     screen = cli("show", SAMPLES / "llama3-8b-pretrain.log", "--exit-status", code=1).stdout
-    for words in ("gpu_hardware on rank 43, host gpu-a06", "Exclude this node", "PaLM", "down 40 min", "lr 0.0004 → 0.0003", "⡇"):
+    for words in (
+        "gpu_hardware on rank 43, host gpu-a06",
+        "Exclude this node",
+        "PaLM",
+        "down 40 min",
+        "lr 0.0004 → 0.0003",
+        "⡇",
+    ):
         assert words in screen
     assert len(screen.splitlines()) <= 24
     shown = json.loads(cli("show", "llama3-8b-pretrain", "--json", "--gpu", "A100").stdout)
@@ -91,7 +116,9 @@ def test_set_rename_and_rm(log, store):
     store_logs(store, log)
     cli("set", "train", "gpu=H100", "parameters=7B")
     cli("rename", "train", "better")
-    assert json.loads(cli("show", log, "--json").stdout)["summary"]["mfu"] == pytest.approx(6 * 7e9 * 16 * 2048 / 8 / 989e12)
+    assert json.loads(cli("show", log, "--json").stdout)["summary"]["mfu"] == pytest.approx(
+        6 * 7e9 * 16 * 2048 / 8 / 989e12
+    )
     assert store.names() == ["better"]
     cli("rm", "better")
     assert store.names() == [] and log.exists()
@@ -118,7 +145,9 @@ def test_sql_reads_the_three_tables_and_nothing_else(log, store):
 
 def test_exports_to_tables(log):
     lines = cli("export", log, "--to", "jsonl", "--out", "-").stdout.splitlines()
-    assert list(map(json.loads, lines)) == [row | {"run": "train"} for row in json.loads(cli("parse", log).stdout)["steps"]]
+    assert list(map(json.loads, lines)) == [
+        row | {"run": "train"} for row in json.loads(cli("parse", log).stdout)["steps"]
+    ]
     cli("export", "--all", "--to", "parquet", "--out", "out/a.parquet", "--superseded")
     assert list(pd.read_parquet("out/a.parquet").step) == [1, 2, 3, 4, 5, 6, 5]
     rows = list(csv.DictReader(io.StringIO(cli("export", "train", "--to", "csv").stdout)))
@@ -147,7 +176,9 @@ def test_tensorboard_export_has_rising_steps_true_times_and_hparams_and_does_not
     (content,) = events.PluginTagToContent("hparams").values()
     assert metadata.parse_session_start_info_plugin_data(content).hparams["seq_length"].number_value == 2048
     served = tensorboard(tmp_path / "tb")
-    assert [point[2] for point in until(lambda: served("train"), 60)[:4]] == pytest.approx(list(map(loss_at, range(1, 5))))
+    assert [point[2] for point in until(lambda: served("train"), 60)[:4]] == pytest.approx(
+        list(map(loss_at, range(1, 5)))
+    )
 
 
 def test_colossalai_gets_time_loss_and_lr_into_tensorboard():

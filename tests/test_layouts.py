@@ -11,7 +11,9 @@ from parsers.config import from_name
 from parsers.masking import mask_text
 
 MEGATRON = " iteration 20/ 1000 | elapsed time per iteration (ms): 500.0 | learning rate: 1.0E-04 | lm loss: 9.1E+00 | "
-DEEPSPEED = "[2025-03-01 10:00:{:02d},123] [INFO] [logging.py:96:log_dist] [Rank 0] step={}, skipped=0, lr=[3e-05], mom=[0.9]\n"
+DEEPSPEED = (
+    "[2025-03-01 10:00:{:02d},123] [INFO] [logging.py:96:log_dist] [Rank 0] step={}, skipped=0, lr=[3e-05], mom=[0.9]\n"
+)
 
 
 def bar(count, total=100, label="", postfix="", rate=" 2.00s/it"):
@@ -25,49 +27,87 @@ def trainer_dict(number, epoch, **more):
 ERASE = "\r" + " " * 40 + "\r"
 LAST_ROWS = {
     "energy, power and MTP": (
-        MEGATRON + "energy per GPU (J/iter/GPU): 540.2 | power per GPU (W/GPU): 592.0 | mtp_1 loss: 9.4E+00 | z_loss: 1.0E-03 |",
+        MEGATRON
+        + "energy per GPU (J/iter/GPU): 540.2 | power per GPU (W/GPU): 592.0 | mtp_1 loss: 9.4E+00 | z_loss: 1.0E-03 |",
         {"loss": 9.1, "energy_per_gpu_j": 540.2, "power_per_gpu_w": 592, "mtp_1_loss": 9.4, "z_loss": 0.001},
     ),
     "an eight-digit total": (MEGATRON.replace("20/ 1000", "20/12345678"), {"step": 20}),
     "newest Primus": (
-        MEGATRON + "compute per GPU (TFLOP/s/GPU): 238.2 (avg 241.0) | tokens/s/GPU inst/harmonic mean: 14189.9/14357.2 |",
+        MEGATRON
+        + "compute per GPU (TFLOP/s/GPU): 238.2 (avg 241.0) | tokens/s/GPU inst/harmonic mean: 14189.9/14357.2 |",
         {"tflops_per_gpu": 238.2, "tokens_per_s_per_gpu": 14189.9},
     ),
-    "NeoX in PFLOPS with MFU": (MEGATRON + "approx flops per GPU: 1.2PFLOPS | MFU: 41.20% |", {"tflops_per_gpu": 1200, "MFU": 41.2}),
+    "NeoX in PFLOPS with MFU": (
+        MEGATRON + "approx flops per GPU: 1.2PFLOPS | MFU: 41.20% |",
+        {"tflops_per_gpu": 1200, "MFU": 41.2},
+    ),
     "ms-swift 3": (
         MEGATRON + "memory(GiB): 61.37 | elapsed time: 1m 7s | remaining time: 38m 47s |",
         {"step_time_s": 0.5, "memory/max_reserved_gib": 61.37},
     ),
-    "MindSpeed": (MEGATRON + "tokens/s: 8000.5 | mfu: 31.2 | core attn ratio (%): 12.5 | all is well |", {"tokens_per_s": 8000.5, "mfu": 31.2}),
-    "mpirun's tag in mid-line": ("[1,3]<stdout>:" + MEGATRON.replace("lm loss: 9.", "lm loss: 9.[1,3]<stdout>:"), {"loss": 9.1}),
+    "MindSpeed": (
+        MEGATRON + "tokens/s: 8000.5 | mfu: 31.2 | core attn ratio (%): 12.5 | all is well |",
+        {"tokens_per_s": 8000.5, "mfu": 31.2},
+    ),
+    "mpirun's tag in mid-line": (
+        "[1,3]<stdout>:" + MEGATRON.replace("lm loss: 9.", "lm loss: 9.[1,3]<stdout>:"),
+        {"loss": 9.1},
+    ),
     "a torn last value": (MEGATRON + "grad norm: 1.2", {"loss": 9.1, "grad_norm": None}),
     "several validation sets": (
-        MEGATRON + "\n" + "".join(f" validation-{n} loss at iteration 20 | lm loss value: {7 + n}.0E+00 | lm loss PPL: 1.0E+03 |\n" for n in (0, 1)),
+        MEGATRON
+        + "\n"
+        + "".join(
+            f" validation-{n} loss at iteration 20 | lm loss value: {7 + n}.0E+00 | lm loss PPL: 1.0E+03 |\n"
+            for n in (0, 1)
+        ),
         {"eval_loss": 7, "eval/validation-1/loss": 8},
     ),
-    "only a test result": (MEGATRON + "\n validation loss at the end of training for test data | lm loss value: 7.0E+00 |", {"eval_loss": None, "test_loss": 7}),
-    "timers in seconds": (MEGATRON + "\n(min, max) time across ranks (ms):\n    optimizer ......: (38.60, 38.99)", {"timer/optimizer_s": 0.03899}),
+    "only a test result": (
+        MEGATRON + "\n validation loss at the end of training for test data | lm loss value: 7.0E+00 |",
+        {"eval_loss": None, "test_loss": 7},
+    ),
+    "timers in seconds": (
+        MEGATRON + "\n(min, max) time across ranks (ms):\n    optimizer ......: (38.60, 38.99)",
+        {"timer/optimizer_s": 0.03899},
+    ),
     "CPM-Ant, with a task called lm": (
         "| Iter:    999 | loss: 3.7492 | lr: 4.9950e-03, scale: 4194304.0000 | time: 7.3958 | token/max: 0.9463\n| mlm loss: 3.1492 | lm loss: 2.5",
         {"step": 999, "loss": 3.7492, "step_time_s": 7.3958, "task_loss/lm_loss": 2.5},
     ),
-    "a CPM task called loss": ("| Iter: 1 | loss: 3.5 | lr: 1.0e-03\n| loss: 1.5 | step: 2.5 |", {"step": 1, "loss": 3.5, "task_loss/step": 2.5}),
-    "ModelCenter joined in epoch 2": ("train | epoch   2 | Iter:      5/   120 | loss: 0.6531 | lr: 7.5000e-07, scale: 128.0", {"step": 245}),
+    "a CPM task called loss": (
+        "| Iter: 1 | loss: 3.5 | lr: 1.0e-03\n| loss: 1.5 | step: 2.5 |",
+        {"step": 1, "loss": 3.5, "task_loss/step": 2.5},
+    ),
+    "ModelCenter joined in epoch 2": (
+        "train | epoch   2 | Iter:      5/   120 | loss: 0.6531 | lr: 7.5000e-07, scale: 128.0",
+        {"step": 245},
+    ),
     "ColossalAI 0.0.1-beta": (
         "colossalai - rank_0 - 2021-11-01 10:00:00,123 INFO: Training - Epoch 1 - LogMetricByEpochHook: Loss = 4.88150, LR = 0.1\n"
         "colossalai - rank_0 - 2021-11-01 10:00:05,123 INFO: Testing - Epoch 1 - LogMetricByEpochHook: Loss = 4.5, Accuracy = 0.25",
         {"epoch": 0, "loss": 4.8815, "eval_loss": 4.5},
     ),
     "the ViT demo": (
-        bar(0, 2, "Epoch [1]: ", "loss=0.5", None) + bar(1, 2, "Epoch [1]: ", "loss=0.5") + "\nEvaluation result for epoch 1:                 average_loss=0.4200,   accuracy=0.9000.",
+        bar(0, 2, "Epoch [1]: ", "loss=0.5", None)
+        + bar(1, 2, "Epoch [1]: ", "loss=0.5")
+        + "\nEvaluation result for epoch 1:                 average_loss=0.4200,   accuracy=0.9000.",
         {"step": 1, "epoch": 1, "loss": 0.5, "eval_loss": 0.42, "step_time_s": 2},
     ),
     "PPO bars that start again": (
-        "".join(bar(n, 2, "Train epoch [1/3]: ", f"actor_loss=-.0{u}{n}, critic_loss=4.4", rate) for u in (1, 2) for n, rate in ((0, None), (1, "4.00it/s"), (2, "4.00it/s"))),
+        "".join(
+            bar(n, 2, "Train epoch [1/3]: ", f"actor_loss=-.0{u}{n}, critic_loss=4.4", rate)
+            for u in (1, 2)
+            for n, rate in ((0, None), (1, "4.00it/s"), (2, "4.00it/s"))
+        ),
         {"step": 4, "loss": -0.022, "critic_loss": 4.4, "step_time_s": 0.25},
     ),
     "a script that counts before it sets the postfix": (
-        bar(0, label="train: ", rate=None) + bar(1, label="train: ") + bar(1, 100, "train: ", "loss=5") + bar(2, 100, "train: ", "loss=5") + bar(2, 100, "train: ", "loss=4"),
+        bar(0, label="train: ", rate=None)
+        + bar(1, label="train: ")
+        + bar(1, 100, "train: ", "loss=5")
+        + bar(2, 100, "train: ", "loss=5")
+        + bar(2, 100, "train: ", "loss=4"),
         {"step": 2, "loss": 4},
     ),
     "DeepSpeed-Chat with accumulation told only by the timer": (
@@ -77,25 +117,57 @@ LAST_ROWS = {
         {"step": 2, "loss": 3.5, "lr": 3e-05, "samples_per_s": 8.5},
     ),
     "pipeline milliseconds with no version line": (
-        "".join(DEEPSPEED.format(20 * n, 10 * n) + f"steps: {10 * n} loss: 8.9 iter time (s): 2000.000 samples/sec: 0.123\n" for n in (1, 2)),
+        "".join(
+            DEEPSPEED.format(20 * n, 10 * n) + f"steps: {10 * n} loss: 8.9 iter time (s): 2000.000 samples/sec: 0.123\n"
+            for n in (1, 2)
+        ),
         {"step_time_s": 2, "samples_per_s": None},
     ),
     "the Trainer with tokens seen": (
-        bar(0, rate=None) + bar(5) + ERASE + trainer_dict(1, 0.05, num_input_tokens_seen=4096, train_runtime=9.5) + bar(5),
+        bar(0, rate=None)
+        + bar(5)
+        + ERASE
+        + trainer_dict(1, 0.05, num_input_tokens_seen=4096, train_runtime=9.5)
+        + bar(5),
         {"step": 5, "consumed_tokens": 4096},
     ),
     "the Trainer with several evaluation sets": (
-        bar(0, rate=None) + bar(5) + ERASE + trainer_dict(1, 0.05) + bar(5) + ERASE + "{'eval_wiki_loss': 1.5, 'eval_wiki_runtime': 2.0, 'epoch': 0.05}\n" + bar(5),
+        bar(0, rate=None)
+        + bar(5)
+        + ERASE
+        + trainer_dict(1, 0.05)
+        + bar(5)
+        + ERASE
+        + "{'eval_wiki_loss': 1.5, 'eval_wiki_runtime': 2.0, 'epoch': 0.05}\n"
+        + bar(5),
         {"step": 5, "eval_loss": 1.5},
     ),
-    "a script over DeepSpeed": (DEEPSPEED.format(1, 10) + "step 10 loss 2.5\n" + DEEPSPEED.format(2, 15), {"step": 10, "loss": 2.5, "lr": 3e-05}),
+    "a script over DeepSpeed": (
+        DEEPSPEED.format(1, 10) + "step 10 loss 2.5\n" + DEEPSPEED.format(2, 15),
+        {"step": 10, "loss": 2.5, "lr": 3e-05},
+    ),
     "own: Iter": ("Iter 12, loss: 2.3", {"step": 12, "loss": 2.3}),
-    "own: pairs": ("2025-03-01 10:00:00,120 - INFO - step=10 loss=2.3 lr=1e-4 acc=0.5", {"step": 10, "loss": 2.3, "lr": 1e-4, "acc": 0.5}),
-    "own: epochs": ("Epoch 3 - train loss: 1.2 - val loss: 1.4", {"step": 3, "epoch": 3, "loss": 1.2, "eval_loss": 1.4}),
-    "own: JSON": ('{"step": 7, "loss": 2.5, "learning_rate": 0.001, "moe": {"aux": 0.1}}', {"step": 7, "lr": 0.001, "moe/aux": 0.1}),
-    "own: a count that restarts": ("Epoch [1/5], Step [600/600], Loss: 0.5\nEpoch [2/5], Step [100/600], Loss: 0.4", {"step": 700, "epoch": 2}),
+    "own: pairs": (
+        "2025-03-01 10:00:00,120 - INFO - step=10 loss=2.3 lr=1e-4 acc=0.5",
+        {"step": 10, "loss": 2.3, "lr": 1e-4, "acc": 0.5},
+    ),
+    "own: epochs": (
+        "Epoch 3 - train loss: 1.2 - val loss: 1.4",
+        {"step": 3, "epoch": 3, "loss": 1.2, "eval_loss": 1.4},
+    ),
+    "own: JSON": (
+        '{"step": 7, "loss": 2.5, "learning_rate": 0.001, "moe": {"aux": 0.1}}',
+        {"step": 7, "lr": 0.001, "moe/aux": 0.1},
+    ),
+    "own: a count that restarts": (
+        "Epoch [1/5], Step [600/600], Loss: 0.5\nEpoch [2/5], Step [100/600], Loss: 0.4",
+        {"step": 700, "epoch": 2},
+    ),
     "own: a tensor": ("INFO step 4 loss tensor(1.25, device='cuda:0') grad norm nan", {"step": 4, "loss": 1.25}),
-    "own: validation": ("step: 10  loss: 2.5  tps: 12,345\nvalidate step: 10  loss: 2.75", {"loss": 2.5, "eval_loss": 2.75, "tps": 12345}),
+    "own: validation": (
+        "step: 10  loss: 2.5  tps: 12,345\nvalidate step: 10  loss: 2.75",
+        {"loss": 2.5, "eval_loss": 2.75, "tps": 12345},
+    ),
 }
 
 
@@ -129,7 +201,9 @@ def test_no_row_is_invented(parse, text):
 
 
 def test_ranks_that_print_each_step_are_no_restart(parse):
-    run = parse("".join(f"step {step} loss {loss}\n" for step, loss in [(1, 5), (2, 4), (1, 5.1), (2, 4.1), (3, 3), (3, 3.1)]))
+    run = parse(
+        "".join(f"step {step} loss {loss}\n" for step, loss in [(1, 5), (2, 4), (1, 5.1), (2, 4.1), (3, 3), (3, 3.1)])
+    )
     assert (column(run, "loss"), len(run.attempts)) == ([5, 4, 3], 1)
 
 
@@ -151,11 +225,18 @@ def test_finetuning_counts_from_the_start_although_it_loads(parse):
 
 def test_neox_calls_a_resumed_validation_step_0(parse):
     validation = " validation results at iteration 0 | lm_loss value: 3.9E+00 |\n"
-    assert column(parse(header() + steps(1, 3) + header() + loaded(2) + validation + steps(3, 4)), "step") == [1, 2, 3, 4]
+    assert column(parse(header() + steps(1, 3) + header() + loaded(2) + validation + steps(3, 4)), "step") == [
+        1,
+        2,
+        3,
+        4,
+    ]
 
 
 def test_loading_the_best_model_at_the_end_is_no_restart(parse):
-    run = parse(DEEPSPEED.format(1, 10) + DEEPSPEED.format(2, 20) + "[Torch] Loaded checkpoint from /c/global_step10/m.pt.\n")
+    run = parse(
+        DEEPSPEED.format(1, 10) + DEEPSPEED.format(2, 20) + "[Torch] Loaded checkpoint from /c/global_step10/m.pt.\n"
+    )
     assert (column(run, "step"), len(run.attempts)) == ([10, 20], 1)
 
 
@@ -165,7 +246,13 @@ def test_dicts_with_nothing_to_anchor_them_are_said_to_be_estimated(parse):
     assert "step" in summary.estimated
 
 
-@pytest.mark.parametrize("ending", ["Saving model checkpoint to out/checkpoint-8000\n", "".join(bar(n, 8000) + ERASE + bar(n, 8000) for n in range(20, 8001, 20)) + "\n"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "Saving model checkpoint to out/checkpoint-8000\n",
+        "".join(bar(n, 8000) + ERASE + bar(n, 8000) for n in range(20, 8001, 20)) + "\n",
+    ],
+)
 def test_a_late_anchor_renumbers_what_was_estimated(parse, ending):
     run = parse("".join(trainer_dict(n, round(n / 200, 2)) for n in range(1, 401)) + ending)
     assert column(run, "step") == list(range(20, 8001, 20))
@@ -224,17 +311,31 @@ def test_flagai_rows_are_micro_batches(parse):
 
 def test_a_file_name_gives_settings():
     name = "llama-3-8B_dev_attn-flash_mbs-2_gbs-16_gc0_gc_cnt-0_random_init0_tp-1_pp-1"
-    assert from_name(name) == {"attn": "flash", "mbs": 2, "gbs": 16, "global_batch_size": 16, "gc_cnt": 0, "tp": 1, "pp": 1}
+    assert from_name(name) == {
+        "attn": "flash",
+        "mbs": 2,
+        "gbs": 16,
+        "global_batch_size": 16,
+        "gc_cnt": 0,
+        "tp": 1,
+        "pp": 1,
+    }
     assert from_name("slurm-123") == {}
 
 
 def test_secrets_are_masked_in_config_and_events(parse):
     command = "+ WANDB_API_KEY=s3cret1 torchrun --nproc_per_node=8 train.py --hf-token s3cret2 --data https://me:s3cret3@host/x\n"
-    dump = header(wandb_api_key="s3cret4", comet="{'api_key': 's3cret5'}", eod_token="<eod>", moe_token_dispatcher_type="alltoall")
+    dump = header(
+        wandb_api_key="s3cret4", comet="{'api_key': 's3cret5'}", eod_token="<eod>", moe_token_dispatcher_type="alltoall"
+    )
     crash = "[launch.py:434:sigkill_handler] ['python', 'a.py', '--hub_token', 's3cret6'] exits with return code = -9\n"
     run = parse(command + dump + step_line(1) + crash)
     assert "s3cret" not in to_json([reading(run), run.manifest.sources[0].state])
-    assert (run.config["hf_token"], run.config["eod_token"], run.config["moe_token_dispatcher_type"]) == ("***", "<eod>", "alltoall")
+    assert (run.config["hf_token"], run.config["eod_token"], run.config["moe_token_dispatcher_type"]) == (
+        "***",
+        "<eod>",
+        "alltoall",
+    )
     assert mask_text("token/max: 0.97 | consumed tokens: 640") == "token/max: 0.97 | consumed tokens: 640"
 
 

@@ -1,6 +1,7 @@
 """The parser gives one reading of a log, however the log is cut up and whichever path reads it."""
 
 import importlib.util
+import itertools
 import json
 import re
 
@@ -48,7 +49,7 @@ def lines_of(data):
 def cut(data, places):
     lines = lines_of(data)
     edges = sorted({0, len(lines), *(place % len(lines) for place in places)})
-    return [b"".join(lines[start:end]) for start, end in zip(edges, edges[1:], strict=False)]
+    return [b"".join(lines[start:end]) for start, end in itertools.pairwise(edges)]
 
 
 @settings(max_examples=300)
@@ -68,10 +69,15 @@ def _steady_logs():
     spec = importlib.util.spec_from_file_location("workloads", ROOT / "benchmarks" / "workloads.py")
     workloads = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(workloads)
-    timed = "".join(f"{line}time (ms) | forward: 1{n}.5 | mtp_{n % 2} loss: 3.{n}\n" for n, line in enumerate(workloads.megatron(120)))
+    timed = "".join(
+        f"{line}time (ms) | forward: 1{n}.5 | mtp_{n % 2} loss: 3.{n}\n"
+        for n, line in enumerate(workloads.megatron(120))
+    )
     return {
         "megatron": "".join(workloads.megatron(120)),
-        "megatron with timers, colour and a prefix": "".join(f"7: \x1b[1m{line}\x1b[0m\n" for line in timed.replace("mtp_1", "mtp_0").splitlines()),
+        "megatron with timers, colour and a prefix": "".join(
+            f"7: \x1b[1m{line}\x1b[0m\n" for line in timed.replace("mtp_1", "mtp_0").splitlines()
+        ),
         "digits in keys": timed.replace("mtp_1", "mtp_0", 45).replace("mtp_1", "mtp_2"),
         "cpm": "".join(workloads.cpm(120)),
         "trainer": "".join(workloads.trainer(120)),
@@ -83,7 +89,11 @@ def _steady_logs():
 
 STEADY = {name: text.encode() for name, text in _steady_logs().items()}
 INTRUDERS = [line for data in SMALL for line in lines_of(data)[:40:3] if line.strip()]
-EDITS = st.tuples(st.sampled_from(["drop", "repeat", "digit", "zero", "nan", "intrude", "rewind", "glue", "tear"]), st.integers(0, 10**6), st.integers(0, 10**6))
+EDITS = st.tuples(
+    st.sampled_from(["drop", "repeat", "digit", "zero", "nan", "intrude", "rewind", "glue", "tear"]),
+    st.integers(0, 10**6),
+    st.integers(0, 10**6),
+)
 
 
 def edited(data, edits):
@@ -93,12 +103,21 @@ def edited(data, edits):
         line, numbers = lines[at], list(re.finditer(rb"\d[\d.]*", lines[at]))
         number = numbers[what % len(numbers)] if numbers else None
         if kind in ("digit", "zero", "nan") and number:
-            other = {"digit": re.sub(rb"\d", b"%d" % (what % 10), number[0]), "zero": re.sub(rb"\d", b"0", number[0]), "nan": b"nan"}
+            other = {
+                "digit": re.sub(rb"\d", b"%d" % (what % 10), number[0]),
+                "zero": re.sub(rb"\d", b"0", number[0]),
+                "nan": b"nan",
+            }
             lines[at] = line[: number.start()] + other[kind] + line[number.end() :]
         elif kind == "rewind":
             lines[at:at] = lines[max(at - what % 60, 0) : at]
         else:
-            replacements = {"drop": b"\n", "repeat": line * 2, "glue": line[:-1], "tear": line[: what % (len(line) + 1)] + b"\n"}
+            replacements = {
+                "drop": b"\n",
+                "repeat": line * 2,
+                "glue": line[:-1],
+                "tear": line[: what % (len(line) + 1)] + b"\n",
+            }
             lines[at] = replacements.get(kind, INTRUDERS[what % len(INTRUDERS)] + line)
     return b"".join(lines)
 
@@ -116,11 +135,33 @@ def test_columnar_equals_line_by_line_whatever_interrupts_a_stretch(name, edits,
     assert parse_in_blocks(cut(data, places), columnar=True)[0] == parse_in_blocks(cut(data, []), columnar=False)[0]
 
 
-JUNK = st.sampled_from([b"9" * 30, b"-1", b"0", b"nan", b"inf", b"1e999", b"\x00", b"\xff", b"\x1b[", b"|", b"{", b"'", b"/", b" ", b"\r", b"\n", b""])
+JUNK = st.sampled_from(
+    [
+        b"9" * 30,
+        b"-1",
+        b"0",
+        b"nan",
+        b"inf",
+        b"1e999",
+        b"\x00",
+        b"\xff",
+        b"\x1b[",
+        b"|",
+        b"{",
+        b"'",
+        b"/",
+        b" ",
+        b"\r",
+        b"\n",
+        b"",
+    ]
+)
 
 
 @settings(max_examples=400)
-@given(st.sampled_from(SMALL), st.lists(EDITS, max_size=4), st.lists(st.tuples(st.integers(0, 10**6), JUNK), max_size=8))
+@given(
+    st.sampled_from(SMALL), st.lists(EDITS, max_size=4), st.lists(st.tuples(st.integers(0, 10**6), JUNK), max_size=8)
+)
 def test_mangled_lines_never_raise(tmp_path_factory, data, edits, junk):
     data = edited(data, edits)
     for where, piece in junk:

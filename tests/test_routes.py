@@ -16,7 +16,15 @@ NAME = 'a"b\\c\n{d}'
 
 @pytest.fixture
 def log(tmp_path):
-    return write(tmp_path / "train.log", header(hf_token="s3cret") + steps(1, 500) + header() + loaded(400) + step_line(401, 9) + step_line(402, math.nan))
+    return write(
+        tmp_path / "train.log",
+        header(hf_token="s3cret")
+        + steps(1, 500)
+        + header()
+        + loaded(400)
+        + step_line(401, 9)
+        + step_line(402, math.nan),
+    )
 
 
 @pytest.fixture
@@ -34,7 +42,9 @@ def test_series_is_thinned_and_keeps_its_extremes(client):
     assert series(**{"from": 10, "to": 11}).json == {"x": [10, 11], "y": [loss_at(10), loss_at(11)]}
     assert series(x="tokens").json["x"][0] == 16 * 2048
     assert series(metric="nan_iterations").json["y"] == [0] * 402
-    assert [series(**bad).status_code for bad in ({"run": "../x"}, {"metric": "x"}, {"max_points": "x"}, {"x": "y"})] == [404, 404, 400, 400]
+    assert [
+        series(**bad).status_code for bad in ({"run": "../x"}, {"metric": "x"}, {"max_points": "x"}, {"x": "y"})
+    ] == [404, 404, 400, 400]
 
 
 def test_prometheus_labels_stay_text(client):
@@ -52,7 +62,9 @@ def test_with_no_token_only_this_machines_names_are_served(client):
     def status(host, **options):
         return client(**options).get("/api/runs", headers={"Host": host}).status_code
 
-    assert [status(host) for host in ("localhost:8050", "127.0.0.1", "[::1]:1", "hub.example", "127.0.0.1.example")] == [200] * 3 + [403] * 2
+    assert [
+        status(host) for host in ("localhost:8050", "127.0.0.1", "[::1]:1", "hub.example", "127.0.0.1.example")
+    ] == [200] * 3 + [403] * 2
     assert status("hub.example", hosts=["hub.example"]) == 200
 
 
@@ -63,7 +75,11 @@ def test_a_token_guards_every_route_but_healthz(client):
     for route in routes:
         for headers in ({}, {"Authorization": "Bearer sésame"}):
             assert {web.open(route, method=method, headers=headers).status_code for method in ("GET", "POST")} == {401}
-    assert web.get("/healthz").status_code == web.get("/api/runs", headers={"Authorization": "Bearer sesame"}).status_code == 200
+    assert (
+        web.get("/healthz").status_code
+        == web.get("/api/runs", headers={"Authorization": "Bearer sesame"}).status_code
+        == 200
+    )
     assert web.post("/login", data={"token": "sesame", "next": "//elsewhere"}).location == "/"
 
 

@@ -15,7 +15,9 @@ from hub.tail.ingest import ingest
 
 
 def later(first, last, hours, **more):
-    return "".join(step_line(step, at=START + timedelta(hours=hours, seconds=step), **more) for step in range(first, last + 1))
+    return "".join(
+        step_line(step, at=START + timedelta(hours=hours, seconds=step), **more) for step in range(first, last + 1)
+    )
 
 
 @pytest.mark.parametrize("clock", [True, False])
@@ -36,14 +38,21 @@ def test_a_chain_of_jobs_is_ordered_by_its_content(tmp_path, clock):
 @pytest.mark.parametrize("clock", [True, False])
 def test_a_file_for_each_node_where_the_first_has_the_config_and_the_last_the_steps(tmp_path, clock):
     banner = "Setting OMP_NUM_THREADS environment variable for each process to be 1\n"
-    engine = "[2025-03-01 10:00:02,000] [INFO] [logging.py:96:log_dist] [Rank 0] step=2, skipped=0, lr=[3e-05], mom=[0.9]\n"
+    engine = (
+        "[2025-03-01 10:00:02,000] [INFO] [logging.py:96:log_dist] [Rank 0] step=2, skipped=0, lr=[3e-05], mom=[0.9]\n"
+    )
     first = write(tmp_path / "node0.log", banner + header() + engine * clock + saved(3))
     middle = write(tmp_path / "node1.log", banner + "[rank9]: torch.OutOfMemoryError: CUDA out of memory.\n")
     last = write(tmp_path / "node2.log", banner + steps(1, 4, clock=clock))
     summary = summarise(read(last, first, middle))
     assert len(summary.attempts) == 1
     assert column(summary.run, "tokens_per_s") == [16 * 2048] * 4
-    assert (summary.cause.kind, summary.cause.rank, summary.cause.path, summary.last_checkpoint) == ("cuda_oom", 9, str(middle), 3)
+    assert (summary.cause.kind, summary.cause.rank, summary.cause.path, summary.last_checkpoint) == (
+        "cuda_oom",
+        9,
+        str(middle),
+        3,
+    )
 
 
 def test_nodes_that_all_print_the_steps_give_one_row_a_step(tmp_path):
@@ -60,9 +69,16 @@ FAMILIES = {
     "ranks": ({"exp/rank_0.log": header(), "exp/rank_1.log": steps(1, 4)}, "exp", 1),
     "cpm": ({"exp/log.20250301.txt": record(1) + record(2), "exp/log.20250302.txt": record(3) + record(4)}, "exp", 1),
     "slurm": ({"slurm-7.out": header() + steps(1, 4), "slurm-7.err": "Killing subprocess 4\n"}, "slurm-7", 1),
-    "rotated": ({"train.log.2.gz": gzip.compress(steps(1, 1).encode()), "train.log.1": steps(2, 3), "train.log": steps(4, 4)}, "train", 1),
+    "rotated": (
+        {"train.log.2.gz": gzip.compress(steps(1, 1).encode()), "train.log.1": steps(2, 3), "train.log": steps(4, 4)},
+        "train",
+        1,
+    ),
     "rotated in mid-epoch": (
-        {"t.log.1": "| Epoch: 1 | Iter: 1 | loss: 1.0\n| Epoch: 1 | Iter: 2 | loss: 1.0\n", "t.log": "| Epoch: 2 | Iter: 1 | loss: 1.0\n| Epoch: 2 | Iter: 2 | loss: 1.0\n"},
+        {
+            "t.log.1": "| Epoch: 1 | Iter: 1 | loss: 1.0\n| Epoch: 1 | Iter: 2 | loss: 1.0\n",
+            "t.log": "| Epoch: 2 | Iter: 1 | loss: 1.0\n| Epoch: 2 | Iter: 2 | loss: 1.0\n",
+        },
         "t",
         1,
     ),
@@ -106,8 +122,16 @@ def test_two_unrelated_train_logs_never_merge(tmp_path, store):
 
 
 def test_what_is_no_log_in_a_folder_is_passed_over_and_counted(tmp_path, store):
-    others = {"checkpoint-5/a.log": steps(1, 2), "model.pt": b"\x80\x02", "core": bytes(range(256)) * 9, "notes.txt": "hello", "run.sh": header()}
-    others["results.json"] = json.dumps({"about": "Killing subprocess", "steps": []}) + '\n  {"step": 1, "loss": 2.0},\n'
+    others = {
+        "checkpoint-5/a.log": steps(1, 2),
+        "model.pt": b"\x80\x02",
+        "core": bytes(range(256)) * 9,
+        "notes.txt": "hello",
+        "run.sh": header(),
+    }
+    others["results.json"] = (
+        json.dumps({"about": "Killing subprocess", "steps": []}) + '\n  {"step": 1, "loss": 2.0},\n'
+    )
     for path, text in (others | {"deep/er/train.log": steps(1, 2)}).items():
         write(tmp_path / "logs" / path, text)
     outcome = ingest([str(tmp_path / "logs")], store, Dialect())
@@ -115,6 +139,12 @@ def test_what_is_no_log_in_a_folder_is_passed_over_and_counted(tmp_path, store):
 
 
 def test_jobs_that_resume_one_another_are_pointed_out_with_the_command_that_joins_them(tmp_path, store):
-    store_logs(store, write(tmp_path / "job 1.out", steps(1, 6) + saved(4)), write(tmp_path / "job2.out", loaded(4) + later(5, 8, 1)))
-    assert chains([store.run(name) for name in store.names()])[0].endswith("trainhub ingest --run NAME 'job 1.out' job2.out")
+    store_logs(
+        store,
+        write(tmp_path / "job 1.out", steps(1, 6) + saved(4)),
+        write(tmp_path / "job2.out", loaded(4) + later(5, 8, 1)),
+    )
+    assert chains([store.run(name) for name in store.names()])[0].endswith(
+        "trainhub ingest --run NAME 'job 1.out' job2.out"
+    )
     assert "--run NAME" in cli("runs").stderr

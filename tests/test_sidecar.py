@@ -90,14 +90,22 @@ def test_a_second_sidecar_is_told_who_holds_the_run_while_show_and_set_still_wor
 
 def test_on_a_terminal_watch_shows_a_table(tmp_path, spawn):
     screen, terminal = pty.openpty()
-    spawn(*TRAINHUB, "watch", write(tmp_path / "train.log", header() + steps(1, 3)), stderr=terminal, env=os.environ | {"TERM": "xterm"})
+    spawn(
+        *TRAINHUB,
+        "watch",
+        write(tmp_path / "train.log", header() + steps(1, 3)),
+        stderr=terminal,
+        env=os.environ | {"TERM": "xterm"},
+    )
     shown = bytearray()
     until(lambda: select.select([screen], [], [], 1)[0] and (shown.extend(os.read(screen, 4096)) or b"32.8k" in shown))
     assert b"tokens/s" in shown and b"3 / 100,000" in shown
 
 
 def test_run_passes_output_through_byte_for_byte_and_stores_it(tmp_path, store):
-    out = b"\xff\rbar\x1b[A\n" + b"".join(b"step %d loss 2.5\n" % step for step in range(1, 2001)) + b"step 2001 loss 1.5"
+    out = (
+        b"\xff\rbar\x1b[A\n" + b"".join(b"step %d loss 2.5\n" % step for step in range(1, 2001)) + b"step 2001 loss 1.5"
+    )
     write(tmp_path / "out", out)
     write(tmp_path / "hub" / "__init__.py", "raise SystemExit('shadowed')")
     script = "import os, sys; os.write(2, os.environ['PYTHONUNBUFFERED'].encode() + b'\\n'); sys.stdout.buffer.write(open('out', 'rb').read()); sys.exit(3)"
@@ -165,7 +173,10 @@ def test_a_running_tensorboard_follows_a_rewind_and_a_restart_of_the_sidecar(tmp
     watcher, points = spawn(*command), tensorboard(tmp_path / "tb", f"--load_fast={loader}")
 
     def shows(losses):
-        return until(lambda: [point[1:] for point in points("train")] == [[step, loss] for step, loss in enumerate(losses, 1)], 60)
+        return until(
+            lambda: [point[1:] for point in points("train")] == [[step, loss] for step, loss in enumerate(losses, 1)],
+            60,
+        )
 
     assert shows([3] * 5)
     append(log, steps(6, 8, loss=3))

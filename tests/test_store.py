@@ -176,7 +176,11 @@ def test_state_of_another_release_makes_the_log_be_read_again(log, store):
 def test_a_rewritten_trainer_state_is_no_restart(tmp_path, store):
     path = tmp_path / "trainer_state.json"
     for last in (2, 3):
-        path.write_text(json.dumps({"global_step": last, "log_history": [{"loss": 1.0, "step": n + 1} for n in range(last)]}, indent=2))
+        path.write_text(
+            json.dumps(
+                {"global_step": last, "log_history": [{"loss": 1.0, "step": n + 1} for n in range(last)]}, indent=2
+            )
+        )
         run = store_logs(store, path)
     assert column(run, "step", superseded=True) == [1, 2, 3]
 

@@ -96,7 +96,8 @@ class Comparison:
         notes, hidden, agreed = [], list(self.settings())[_MOST_SETTINGS:], self.difference
         if hidden:
             notes.append(
-                f"{wording.plural(len(hidden), 'more setting')} differ{'s' * (len(hidden) == 1)}: {', '.join(hidden[:8])}{', …' * (len(hidden) > 8)}"
+                f"{wording.plural(len(hidden), 'more setting')} differ{'s' * (len(hidden) == 1)}: "
+                f"{', '.join(hidden[:8])}{', …' * (len(hidden) > 8)}"
             )
         if any(row["mfu"] for row in self.runs):
             notes.append(f"Speeds are steady medians; MFU is by {CONVENTION}.")
@@ -107,8 +108,10 @@ class Comparison:
                 else f"they part at step {agreed.part_at_step:,}, first differing"
             )
             notes.append(
-                f"Over {wording.plural(agreed.common_steps, 'common step')}, the losses differ by {wording.number(agreed.mean_difference, 3)} "
-                f"on average and {wording.number(agreed.max_difference, 3)} at most (step {agreed.max_at_step:,}); {parting} by more than 0.1%."
+                f"Over {wording.plural(agreed.common_steps, 'common step')}, the losses differ by "
+                f"{wording.number(agreed.mean_difference, 3)} "
+                f"on average and {wording.number(agreed.max_difference, 3)} at most (step {agreed.max_at_step:,}); "
+                f"{parting} by more than 0.1%."
             )
         elif agreed:
             notes.append("The two runs have a loss at no common step.")

@@ -30,7 +30,7 @@ def gpu_load(run: Run) -> Load:
     ranks = [{"rank": rank} | told.ranks[rank] for rank in sorted(told.ranks, key=natural)] if told else []
     ranks = [rank for rank in ranks if any(value for key, value in rank.items() if key != "rank")]
     if any("stage" in rank for rank in ranks):  # the pipeline engine has said the same by rank
-        ranks = [rank for rank in ranks if rank["rank"].isdecimal()]
+        ranks = [rank for rank in ranks if str(rank["rank"]).isdecimal()]
     return Load(ranks, _peak(run, ranks), _notes(run.config, ranks))
 
 

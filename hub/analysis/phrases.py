@@ -89,11 +89,9 @@ def time_lines(summary: Summary) -> list[str]:
         spent = [
             f"{TIME_NAMES[name]} {wording.duration(seconds)}" for name, seconds in summary.time.items() if seconds >= 1
         ]
-        lines.append(
-            f"goodput {wording.percent(summary.goodput)}{' (estimated)' * ('step_time_s' in summary.estimated)} of {wording.duration(sum(summary.time.values()))}: {' · '.join(spent)}".rstrip(
-                ": "
-            )
-        )
+        share = wording.percent(summary.goodput) + " (estimated)" * ("step_time_s" in summary.estimated)
+        whole = wording.duration(sum(summary.time.values()))
+        lines.append(f"goodput {share} of {whole}: {' · '.join(spent)}".rstrip(": "))
     if summary.redone_steps:
         facts.append(f"{wording.plural(summary.redone_steps, 'step')} redone")
     if summary.last_checkpoint is not None:

@@ -40,7 +40,7 @@ def query(store: Store, sql: str, catalogue: Catalogue | None = None) -> pa.Tabl
                 )
             for name, table in _tables(catalogue, sql.lower()).items():
                 database.register(name, table)
-            return database.execute(sql).to_arrow_table()
+            return database.sql(sql).to_arrow_table()
         except duckdb.Error as error:
             raise HubError(f"The query failed: {' '.join(str(error).partition('LINE')[0].split())}") from None
 

@@ -1,4 +1,4 @@
-"""TensorBoard's event records, built with NumPy. Events of one set of tags have one layout, so they are rows of a matrix."""
+"""TensorBoard's event records, built with NumPy. Events with the same tags are laid out alike, as rows of a matrix."""
 
 import struct
 from collections.abc import Mapping

@@ -27,6 +27,7 @@ _GROUPS = {"eval_loss": "eval/loss", **{name: f"perf/{name}" for name in METRICS
 TAGS = {name: _GROUPS.get(name, f"train/{name}") for name in METRICS}
 _AT_ONCE = 1 << 15
 _RECENT = 4096
+_RETIRED_S = 600
 
 
 def command(out: Path, points: int) -> str:
@@ -93,7 +94,7 @@ class TensorBoardExport:
             draft.unlink(missing_ok=True)
         for path in old:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
+                _retire(path)
 
     def _events(self, run: Run, table: pa.Table, clock: "_WallClock") -> Iterator[bytes]:
         size = max(_AT_ONCE * 16 // (len(run.extra_metrics) + 16), 1)
@@ -108,6 +109,15 @@ class TensorBoardExport:
                 (self._latest + steps[-300:].tolist())[-300:] if not clock.appending else steps[-300:].tolist()
             )
             yield scalar_records(steps, clock.times(piece), scalars)
+
+
+def _retire(path: Path) -> None:
+    """TensorBoard's Python loader never gets past a file that vanished, so one is emptied now and removed later."""
+    status = path.stat()
+    if status.st_size:
+        os.truncate(path, 0)
+    elif time.time() - status.st_mtime > _RETIRED_S:
+        path.unlink()
 
 
 def _basis(run: Run) -> object:

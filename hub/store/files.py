@@ -55,7 +55,8 @@ def put(path: Path, data: bytes, *, only_new: bool = False) -> None:
         if draft.stat().st_nlink != 2:
             raise
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # a draft left behind does not undo what was published
+            draft.unlink()
 
 
 def write_parquet(path: Path, table: pa.Table) -> None:

@@ -115,12 +115,9 @@ def _same_launch(earlier: RunAttempt, later: RunAttempt) -> bool:
         return True  # a job's .out and .err
     if a.first_step is not None and (b.loaded or 0) >= a.first_step:
         return False
-    if (
-        b.markers
-        and a.markers
-        and (a.finished or any(not clue.survived for clue in a.clues))
-        and (gap is not None or b.first_step is not None)
-    ):
+    ended = a.finished or any(not clue.survived for clue in a.clues)
+    # With no clock, a job of its own would have begun as the leading node did.
+    if b.markers and a.markers and ended and (gap is not None or (b.first_step is not None and not a.leads)):
         return gap is not None and gap <= 0
     # A node that prints no steps falls silent once they begin, and the first may take long.
     return gap is None or gap < (2 if a.first_step is not None and b.markers else 60) * _MINUTE

@@ -19,6 +19,10 @@ _CONNECT_S = 10
 _FIRST_WORKER_S = 600  # under Slurm, workers wait in the queue
 
 
+def _failure(job: Job, error: Exception) -> Outcome:
+    return Outcome(errors=[HubError(f"{job.paths[0]} failed on the cluster ({error!r:.200}); see the workers' logs.")])
+
+
 def _on_worker(job: Job, marker: Path, dialect: Dialect, again: bool) -> Outcome:
     for path, what in ((str(marker), f"the store {marker.parent}"), *((path, path) for path in job.paths)):
         if not os.path.exists(path):
@@ -26,7 +30,11 @@ def _on_worker(job: Job, marker: Path, dialect: Dialect, again: bool) -> Outcome
             return Outcome(errors=[HubError(f"The worker on {socket.gethostname()} cannot see {what}; {remedy}.")])
     deadline = time.monotonic() + LEASE_S + 5
     while True:
-        outcome = ingest_job(job, marker.parent, dialect, again)
+        try:
+            outcome = ingest_job(job, marker.parent, dialect, again)
+        except Exception as error:  # one that Dask cannot pickle would leave the client waiting for ever
+            logging.getLogger(__name__).exception("%s failed", job.paths[0])
+            return _failure(job, error)
         # The run may still be held by a worker that died on another host.
         held = any(isinstance(error, RunBusy) and not error.surely_alive for error in outcome.errors)
         if not held or time.monotonic() > deadline:
@@ -68,11 +76,7 @@ def on_cluster(
                 try:
                     outcome = future.result()
                 except Exception as error:  # whatever the cluster throws: killed workers, a worker with no trainhub
-                    outcome = Outcome(
-                        errors=[
-                            HubError(f"{job.paths[0]} failed on the cluster ({error!r:.200}); see the workers' logs.")
-                        ]
-                    )
+                    outcome = _failure(job, error)
                 yield job, outcome
         finally:
             marker.unlink(missing_ok=True)

@@ -14,7 +14,8 @@ _SKIPPED_FOLDER = re.compile(
     r"checkpoint[-_]\d+|iter_\d+|(?:epoch-?\d+[-_])?(?:global_)?step[-_]?\d+|wandb|__pycache__|node_modules|site-packages"
 )
 _NOT_LOGS = frozenset(
-    ".pt .pth .bin .ckpt .safetensors .distcp .npy .npz .pkl .h5 .idx .arrow .parquet .model .onnx .gguf .tar .zip .tgz "
+    ".pt .pth .bin .ckpt .safetensors .distcp .npy .npz .pkl .h5 .idx .arrow .parquet .model .onnx .gguf .tar .zip "
+    ".tgz "
     ".so .pyc .py .ipynb .sh .sbatch .slurm .yaml .yml .toml .md .rst .html .csv .tsv .png .jpg .pdf .lock .tmp".split()
 )
 _SURELY_LOG = re.compile(r"\.(?:log|out|err)\b|(?:^|[._-])log(?:[._-]|$)")

@@ -144,8 +144,9 @@ class Follower:
 
     def _look_for(self, source: Source, budget: int | None) -> None:
         """Drain a rotated file before its successor is read."""
+        former = source.path  # it changes once the source is found
         for path in sorted(generations.hiding_places(source), key=lambda path: kin(path).order):
-            if kin(path).order < kin(source.path).order or not kin(path).rotated or path.startswith(source.path):
+            if kin(path).order < kin(former).order or not kin(path).rotated or path.startswith(former):
                 self._extra_paths.add(path)
                 self._poll_path(path, budget)
 

@@ -66,7 +66,8 @@ class DeepSpeed(Format):
 
     @rule(
         "SamplesPerSec=",
-        r"(?:epoch=\d{1,9}/micro_step=\d{1,12}/global_step=(?P<_global>\d{1,12})|\] (?P<_epoch>\d{1,9})/(?P<_micro>\d{1,12}))"
+        r"(?:epoch=\d{1,9}/micro_step=\d{1,12}/global_step=(?P<_global>\d{1,12})"
+        r"|\] (?P<_epoch>\d{1,9})/(?P<_micro>\d{1,12}))"
         r", (?P<cells>(?:RunningAvg)?SamplesPerSec=.*)",
         cells=RATE_KEYS,
     )

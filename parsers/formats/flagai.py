@@ -30,7 +30,8 @@ class FlagAI(Format):
 
     @rule(
         "iteration",
-        r"iteration +(?P<step>\d{1,12})/ *(?P<_total>\d{1,12}) \|(?=.{0,120}\| loss (?:[\d-]|nan|inf))(?P<cells>[^\[]*)",
+        r"iteration +(?P<step>\d{1,12})/ *(?P<_total>\d{1,12}) \|(?=.{0,120}\| loss (?:[\d-]|nan|inf))"
+        r"(?P<cells>[^\[]*)",
         cells=KEYS,
     )
     def step(self, log: Recorder, line: Line, values: Values) -> None:

@@ -55,7 +55,8 @@ _STEP_LINE = (
     r"iteration +(?P<step>\d{1,12})/ *(?P<_total>\d{1,12}) \|"
     r"(?!.{0,120}\| loss (?:[\d-]|nan|inf))"  # FlagAI's look-alike
     # Another rank's text may be glued on after the last bar.
-    r"(?P<cells>(?:(?! {0,9}(?:iteration +\d|after \d))[^|\[>]{1,200}+\|){0,200}+(?: [\w/() -]{1,60}?:? +[\dn]\S*+ *$)?)"
+    r"(?P<cells>(?:(?! {0,9}(?:iteration +\d|after \d))[^|\[>]{1,200}+\|){0,200}+"
+    r"(?: [\w/() -]{1,60}?:? +[\dn]\S*+ *$)?)"
 )
 # srun may cut a line inside torchrun's prefix.
 _ARGUMENT = r"(?:^|\]:)  (\w{1,80}+)(?: \.+ |(?<=\w{29})  )(.*)"

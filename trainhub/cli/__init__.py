@@ -54,6 +54,7 @@ def main() -> None:
         sys.exit(1)
     except OSError as error:
         warn(
-            f"{error.filename or 'A file'} cannot be used ({reason(error)}); check the path, its permissions and the free space."
+            f"{error.filename or 'A file'} cannot be used ({reason(error)}); "
+            "check the path, its permissions and the free space."
         )
         sys.exit(1)

@@ -79,7 +79,8 @@ def ingest(
     sound = print_runs(Catalogue(hub), outcome.runs, json) if outcome.runs else True
     if outcome.passed_over and outcome.runs:
         warn(
-            f"Passed over {plural(outcome.passed_over, 'file')} with no training log (a checkpoint folder counts as one)."
+            f"Passed over {plural(outcome.passed_over, 'file')} with no training log "
+            "(a checkpoint folder counts as one)."
         )
     for message in dict.fromkeys(map(str, outcome.errors)):
         warn(message)

@@ -1,0 +1,30 @@
+"""What ships: the wheel holds all that the program reads, and the manual names all that it offers."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+from support import ROOT, SAMPLES, cli, get
+
+from parsers.formats import BUILT_IN
+
+
+def test_the_wheel_serves_the_dashboard_and_names_a_cause(tmp_path, serve, monkeypatch):
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT], check=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    where = subprocess.check_output([sys.executable, "-c", "import hub; print(hub.__file__)"], text=True)
+    assert where.startswith(str(site) + os.sep)
+    assert "config" in cli("show", SAMPLES / "real" / "deepspeed-missing-config.log").stdout
+    url = serve()
+    for asset in (ROOT / "dashboards" / "assets").iterdir():
+        assert get(f"{url}/assets/{asset.name}")[0] == 200
+
+
+def test_the_manual_has_every_command_and_format():
+    commands = [line.split()[0] for line in cli("--help").stdout.partition("Commands:")[2].strip().splitlines()]
+    assert "serve" in commands
+    for page, names in (("commands", commands), ("formats", [format.name for format in BUILT_IN])):
+        text = (ROOT / "docs" / f"{page}.md").read_text()
+        assert [name for name in names if f"`{name}" not in text and f"trainhub {name}" not in text] == []
