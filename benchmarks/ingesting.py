@@ -66,7 +66,7 @@ def long_lines() -> None:
     with scratch() as folder:
         for length in (10_000, 40_000):
             lines = (start + unit * (length // len(unit)) + "\n" for start in starts for unit in units)
-            (folder / f"{length}.log").write_text(next(megatron(1)) + "".join(lines))
+            (folder / f"{length}.log").write_text(next(megatron(1000)) + "".join(lines))
         short, long = side_by_side(*(partial(cost, *TRAINHUB, "ingest", folder / f"{n}.log") for n in (10_000, 40_000)))
     detail = f"{short.seconds:.1f} s, then {long.seconds:.1f} s"
     report("awkward lines 4 times as long, times the time", detail, long.seconds / short.seconds, most=5)

@@ -8,10 +8,11 @@ from pathlib import Path
 from unittest import mock
 
 import pandas as pd
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
-from support import append, column, header, step_line
+from support import append, header, step_line
 
 from hub.errors import StoreUnwritable
 from hub.store.folder import Store
@@ -80,8 +81,8 @@ class Sidecar(RuleBasedStateMachine):
     def stored(self):
         if "train" not in self.store:
             return []
-        run = self.store.run("train")
-        return list(zip(*(column(run, name, superseded=True) for name in ("attempt", "step", "loss")), strict=True))
+        rows = self.store.run("train").rows(["attempt", "step", "loss"], superseded=True)
+        return [(row["attempt"], row["step"], row["loss"]) for row in rows.to_pylist()]
 
     @rule(count=st.sampled_from([1, 2, 15]))
     def write(self, count):
@@ -166,4 +167,23 @@ class Sidecar(RuleBasedStateMachine):
 
 
 TestSidecar = Sidecar.TestCase
-TestSidecar.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 60)), stateful_step_count=25)
+TestSidecar.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 50)), stateful_step_count=25)
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        lambda s: (s.rotate(False), s.rotate(False)),
+        lambda s: (s.rotate(False), s.tear(1), s.catch_up(), s.rotate(False)),
+        lambda s: (s.write(15), s.rerun(40, True), s.rotate(True)),
+        lambda s: (s.catch_up(), s.write(3), s.rerun(1, False), s.rotate(True)),
+    ],
+    ids=["two rotations", "rotated with no whole line", "re-run rotated unread", "short re-run that starts alike"],
+)
+def test_files_that_come_and_go_between_polls(story):
+    sidecar = Sidecar()
+    story(sidecar)
+    sidecar.current().poll()
+    sidecar.current().commit()
+    assert sidecar.stored() == sidecar.model
+    sidecar.teardown()

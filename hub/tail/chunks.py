@@ -31,10 +31,11 @@ def continues(stream: Stream, cursor: Cursor) -> bool:
     )
 
 
-def is_earlier_copy(stream: Stream, cursor: Cursor) -> bool:
+def is_earlier_copy(stream: Stream, cursor: Cursor, modified: float) -> bool:
     """Whether this file is what the cursor's file was a few reads ago, as copytruncate leaves it."""
+    older = stream.status.st_mtime <= modified  # a newer one that only starts alike is a re-run
     return not stream.read(cursor.offset - 1, 1) and any(
-        _hash(_window(stream, at)) == tail for at, tail in cursor.earlier
+        _hash(_window(stream, at)) == tail and (older or not stream.read(at, 1)) for at, tail in cursor.earlier
     )
 
 

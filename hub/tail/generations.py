@@ -1,6 +1,7 @@
 """Decides which source a file is: the one last read at its path, one that was rotated there, or a new one."""
 
 import contextlib
+import math
 import os
 
 from hub.errors import NotALog
@@ -56,7 +57,7 @@ def repeats_a_source(sources: list[Source], path: str, stream: Stream) -> bool:
             with contextlib.suppress(OSError, NotALog), open_log(source.path) as original:
                 if is_copy(stream, original) or (source.cursor.offset and continues(stream, source.cursor)):
                     return True
-        elif source.cursor.offset and is_earlier_copy(stream, source.cursor):
+        elif source.cursor.offset and is_earlier_copy(stream, source.cursor, source.modified):
             return True
     return False
 
@@ -64,8 +65,11 @@ def repeats_a_source(sources: list[Source], path: str, stream: Stream) -> bool:
 def new_source(sources: list[Source], path: str, stream: Stream) -> Source:
     relative, born = kin(path), stream.status.st_mtime
     # A stream is ordered by `born`: later than the files that its name puts before it, whatever their times say.
-    for other in sources:
-        if other.stream == relative.stream:
-            earlier = not other.present or kin(other.path).order <= relative.order
-            born = max(born, other.born) if earlier else min(born, other.born - 1)
+    others = [other for other in sources if other.stream == relative.stream]
+    later = [other for other in others if other.present and kin(other.path).order > relative.order]
+    later = [other for other in later if other.modified > born or is_on_disk(other)]  # not one that was overwritten
+    before = min((other.born for other in later), default=math.inf)
+    after = max((other.born for other in others if other not in later), default=min(born, before) - 2)
+    born = max(born, after + 0.001)
+    born = born if born < before else (after + before) / 2
     return Source(max((source.id for source in sources), default=0) + 1, path, relative.stream, born, relative.launch)
