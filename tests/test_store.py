@@ -108,6 +108,20 @@ def test_many_commits_leave_few_files_and_readers_never_see_half_of_one(log, sto
     assert seen and all(found == list(range(1, len(found) + 1)) for found in seen)
 
 
+def test_a_snapshot_stays_as_it_was_while_restarts_are_committed_and_compacted(log, store):
+    live, snapshots = follow(log, store), []
+    for step in range(11, 41):
+        append(
+            log, saved(step - 1) + step_line(step) if step % 4 else header() + loaded(step - 3) + steps(step - 2, step)
+        )
+        catch_up(live)
+        run = store.run("train")
+        snapshots.append((store.run("train"), run.rows(superseded=True), run.events()))
+    assert not any((store.folder("train") / "parts" / part.name).exists() for part in snapshots[5][0].manifest.parts)
+    for run, rows, events in snapshots:
+        assert (records(run.rows(superseded=True)), records(run.events())) == (records(rows), records(events))
+
+
 def test_a_second_writer_is_told_who_holds_the_run(log, store):
     catch_up(follow(log, store))
     assert f"process {os.getpid()} on" in refusal("ingest", log)

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from hub.alerts import delivery
 from hub.alerts.rules import Memory, news
 from hub.analysis.overview import Overview, overview
-from hub.errors import HubError
 from hub.store.files import put
 from hub.store.reader import Run
 
@@ -66,7 +65,7 @@ class Notifier:
     def _guarded(self, work: Callable[..., None], *arguments: object) -> None:
         try:
             work(*arguments)
-        except (HubError, OSError) as error:
+        except Exception as error:  # if this thread died, a month of alerts would go with it
             self.warn(f"Alerts cannot be worked out just now: {error}")
 
     def _recall(self, run: Run, history: bool) -> None:

@@ -146,7 +146,7 @@ class Curves:
 
     def _curve(self, run: Run, metric: str, axis: str, abandoned_by: int | None) -> Curve:
         (_, attempt, superseded), (rows, y), x = self._index(run), self._values(run, metric), self.axis(run, axis)
-        # A reader that found its commit compacted has moved on to a later one, which may be longer.
+        # If the log was read again between two reads, the second may be longer.
         size = min(len(x), len(superseded))
         rows, y = rows[: (end := rows.searchsorted(size))], y[:end]
         curve = Curve(x if len(rows) == len(x) else x[rows], y, rows)

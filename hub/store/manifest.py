@@ -70,6 +70,10 @@ class Manifest:
     sources: list[Source] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
 
+    def parts_of(self, source: int, kind: str) -> list[Part]:
+        """In the order in which their lines were read."""
+        return [part for part in self.parts if (part.source, part.kind) == (source, kind)]
+
 
 class NewerFormat(Exception):
     """A later release wrote this."""

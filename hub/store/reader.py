@@ -1,4 +1,4 @@
-"""The one way to read a run. A `Run` is a snapshot: it shows one commit, or a later one if that has been compacted."""
+"""The one way to read a run. A `Run` shows one commit, or a later one if its log has since been read again."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -174,7 +174,23 @@ class Run:
                 newer = run.reload() if run.reload else run
                 if newer.manifest.version == run.manifest.version:
                     raise run._damaged(part, error) from None
-                run = newer
+                run = run if run._recover(part, newer) else newer
+
+    def _recover(self, part: Part, newer: "Run") -> bool:
+        """Compaction joins a source's parts end to end, so one that it deleted is a slice of a later file."""
+        then, now = self.source(part.source), newer.source(part.source)
+        if not (then and now and (then.born, then.readings) == (now.born, now.readings)):
+            return False
+        mine, theirs = (run.manifest.parts_of(part.source, part.kind) for run in (self, newer))
+        start = sum(earlier.count for earlier in mine[: mine.index(part)])
+        while theirs and start >= theirs[0].count:
+            start -= theirs.pop(0).count
+        found, _, files = newer._open(lambda run: [theirs[:1]] if run is newer else [])
+        if found is not newer or not theirs or start + part.count > theirs[0].count:
+            return False
+        table = newer.read_part(theirs[0], files)[start : start + part.count]
+        self.unsaved[part.name] = self.resolver.resolve(table, part.source) if part.kind == "rows" else table
+        return True
 
     def _open_part(self, part: Part) -> pq.ParquetFile:
         assert self.folder is not None

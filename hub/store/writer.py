@@ -67,8 +67,7 @@ class Writer:
         try:
             for source, kind in sorted({*pending, *((part.source, part.kind) for part in parts)}):
                 new = pending.get((source, kind))
-                mine = [part for part in draft.parts if (part.source, part.kind) == (source, kind)]
-                merged = _to_merge(mine, 0 if new is None else len(new), final)
+                merged = _to_merge(draft.parts_of(source, kind), 0 if new is None else len(new), final)
                 tables = [run.read_part(part) for part in merged] + ([] if new is None else [new])
                 if new is not None or len(merged) > 1:
                     written.append(self._write_part(run, source, kind, pa.concat_tables(tables)))
