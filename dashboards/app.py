@@ -192,13 +192,17 @@ def _add_runs(app: Dash, hub: state.State) -> None:
         Output("tally", "children"),
         Output("listed", "hidden"),
         Output("welcome", "hidden"),
+        Output("shown-runs", "data"),
         Input("version", "data"),
+        State("shown-runs", "data"),
         prevent_initial_call=True,
     )
-    def list_runs(_: int) -> tuple[Any, ...]:
+    def list_runs(_: int, shown: int) -> tuple[Any, ...]:
         rows = grids.run_rows(hub, hub.listings(shared=True))
+        if _digest(rows) == shown:
+            raise PreventUpdate
         tally = " · ".join(f"{count} {status}" for status, count in Counter(row["status"] for row in rows).items())
-        return rows, grids.grid_size(len(rows)), tally, not rows, bool(rows)
+        return rows, grids.grid_size(len(rows)), tally, not rows, bool(rows), _digest(rows)
 
 
 def _add_run(app: Dash, hub: state.State) -> None:

@@ -104,7 +104,7 @@ def _runs(state: State, view: View, prefix: str) -> list[Node]:
         className="stack",
         hidden=not rows,
     )
-    return [html.Div(welcome, id="welcome", hidden=bool(rows)), listed, _charts(view)]
+    return [html.Div(welcome, id="welcome", hidden=bool(rows)), listed, _charts(view), dcc.Store(id="shown-runs")]
 
 
 def _run(state: State, view: View, prefix: str) -> list[Node]:

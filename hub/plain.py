@@ -17,7 +17,7 @@ _FORMULA = re.compile(r"[=+\-@\t\r]")
 def plain(value: Any) -> Any:
     """Non-finite numbers become "nan", "inf" and "-inf"; times become ISO 8601."""
     if isinstance(value, float):
-        return value if math.isfinite(value) else str(float(value))
+        return float(value) if math.isfinite(value) else str(float(value))
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, Mapping):

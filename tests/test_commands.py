@@ -67,6 +67,8 @@ def test_other_refusals(log, store):
     assert "positive whole number" in refusal("set", "train", "seq_length=long")
     assert "--peak-tflops" in refusal("show", "train", "--gpu", "Z1")
     assert "one of the logs" in refusal("export", "train", "--to", "csv", "--out", log)
+    assert "only with -" in refusal("watch", log, "--log", "copy.log")
+    assert "rising steps" in refusal("export", "train", "--to", "tensorboard", "--out", "tb", "--superseded")
     assert "cannot be started" in refusal("run", "--", "./no-such-program")
 
 
@@ -122,6 +124,13 @@ def test_set_rename_and_rm(log, store):
     assert store.names() == ["better"]
     cli("rm", "better")
     assert store.names() == [] and log.exists()
+
+
+def test_rm_takes_patterns_and_a_misspelt_name_removes_nothing(tmp_path, store):
+    store_logs(store, *(write(tmp_path / f"{name}.log", steps(1, 2)) for name in ("a1", "a2", "b")))
+    assert "no run or file called c*" in refusal("rm", "b", "c*")
+    cli("rm", "a*")
+    assert store.names() == ["b"]
 
 
 def test_compare_as_text_and_csv():
@@ -194,6 +203,7 @@ def test_the_python_api(log):
     assert hub.ingest(log) == ["train"] and list(hub.runs().name) == ["train"]
     assert hub.steps("train").step.equals(frame.step)
     assert "restart" in list(hub.events("train").kind) and hub.show("train")["status"] == "failed"
+    assert type(hub.show("train")["summary"]["goodput"]) is float
     assert hub.compare("train", case("megatron-neox"))["difference"]["common_steps"] == 3
     with pytest.raises(trainhub.HubError, match="nothing of a training job"):
         trainhub.read(ROOT / ".gitignore")

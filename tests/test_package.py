@@ -25,6 +25,6 @@ def test_the_wheel_serves_the_dashboard_and_names_a_cause(tmp_path, serve, monke
 def test_the_manual_has_every_command_and_format():
     commands = [line.split()[0] for line in cli("--help").stdout.partition("Commands:")[2].strip().splitlines()]
     assert "serve" in commands
-    for page, names in (("commands", commands), ("formats", [format.name for format in BUILT_IN])):
-        text = (ROOT / "docs" / f"{page}.md").read_text()
-        assert [name for name in names if f"`{name}" not in text and f"trainhub {name}" not in text] == []
+    pages = {page: (ROOT / "docs" / f"{page}.md").read_text() for page in ("commands", "formats")}
+    assert [name for name in commands if f"\n| `{name}" not in pages["commands"]] == []
+    assert [format.name for format in BUILT_IN if f"\n## {format.name}\n" not in pages["formats"]] == []

@@ -13,7 +13,21 @@ import time
 import pandas as pd
 import psutil
 import pytest
-from support import TRAINHUB, append, cli, column, has_step, header, loaded, refusal, step_line, steps, until, write
+from support import (
+    TRAINHUB,
+    append,
+    cli,
+    column,
+    free_port,
+    has_step,
+    header,
+    loaded,
+    refusal,
+    step_line,
+    steps,
+    until,
+    write,
+)
 
 from hub.analysis.overview import overview
 
@@ -153,6 +167,21 @@ def test_a_broken_store_and_log_cost_the_job_nothing(tmp_path):
     blocked = write(tmp_path / "file", "")
     done = cli("run", "--store", blocked / "store", "--log", blocked / "a.log", "--", *python("print('step 1 loss 2')"))
     assert done.stdout == "step 1 loss 2\n" and "the job goes on" in done.stderr
+
+
+def test_a_bad_option_costs_neither_the_job_nor_its_rows(store):
+    options = ("--run", "job", "--notify", "http://", "--formats", "missing.toml")
+    done = cli("run", *options, "--", *python("print('step 1 loss 2')"))
+    assert done.stderr.count("go on without it") == 2 and has_step(store, "job", 1)
+
+
+def test_an_alert_address_from_the_environment_stays_off_the_command_line(store, spawn, monkeypatch):
+    monkeypatch.setenv("TRAINHUB_NOTIFY", f"http://127.0.0.1:{free_port()}/secret")
+    process = spawn(
+        *TRAINHUB, "run", "--run", "job", "--", *python("print('step 1 loss 2'); input()"), stdin=subprocess.PIPE
+    )
+    until(lambda: has_step(store, "job", 1) and list(store.folder("job").glob("alerts-*")))
+    assert not any("secret" in " ".join(child.cmdline()) for child in psutil.Process(process.pid).children())
 
 
 def test_a_job_killed_by_a_signal_gives_the_shells_code(store):

@@ -41,6 +41,7 @@ _NOT_A_STEP = re.compile(
     r"""(?:Warning|Error|Exception)\b|\bWARN|\bERROR\b|File "|\.{4}| --[a-z]|(?:Namespace|Config|Arguments)\("""
     r"|^ {4,}\S+ = |^ +\{\x22|(?i:\b(?:best|sav(?:ed|ing)|load(?:ed|ing)|resum\w+)\b(?=.*loss))"
     r"|[\w']_(?:steps|interval|epochs)['\"]?[=:]"
+    r"|\btrainhub: "  # a sidecar's status lines land in the job's own log under sbatch
 )
 _PHASE = re.compile(r"(?i)(?<![\w./-])(?:(train)\w{0,5}|(val|valid\w{0,6}|eval\w{0,7}|dev)|(test)\w{0,3})(?![\w./-])")
 _BRACKETED = re.compile(r"\[ {0,9}(\d{1,12})/ {0,9}(\d{1,12})\]")

@@ -1,9 +1,11 @@
 """Commands that keep running: serve, watch and run."""
 
+import contextlib
 import os
 import signal
 import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,7 +25,7 @@ from trainhub.cli.common import (
 
 if TYPE_CHECKING:
     from hub.tail.tee import HubCommand
-    from hub.tail.watch import Listener
+    from hub.tail.watch import Listener, Watcher
 
 PollOption = Annotated[float, typer.Option(metavar="SECONDS", min=0.01, help="How often to look at an active log.")]
 TensorBoardOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Keep a live TensorBoard export here.")]
@@ -64,7 +66,9 @@ def _hub_command(
     # -P keeps a `hub` or `parsers` folder in the job's directory from shadowing ours.
     command = [sys.executable, "-P", "-m", "trainhub", "watch", str(log.absolute())]
     command += [f"--{name}={value}" for name, value in options.items() if value is not None]
-    command += [f"--formats={file}" for file in formats or ()] + [f"--notify={url}" for url in notify or ()]
+    command += [f"--formats={file}" for file in formats or ()]
+    if notify != os.environ.get("TRAINHUB_NOTIFY", "").split():  # those stay out of `ps`, and the hub inherits them
+        command += [f"--notify={url}" for url in notify or ()]
     return lambda offset: [*command, f"--attached={offset}"]
 
 
@@ -145,19 +149,45 @@ def watch(
         }
         pass_through(log, _hub_command(log, options, formats, notify), warn)
         return
+    if log:
+        raise HubError("--log is where a pipe is saved; give it only with -, as in `COMMAND | trainhub watch -`.")
     stop = _stop_on_signals()
     do_without_pandas()
+    from hub.tail.dialect import Dialect
     from hub.tail.watch import Watcher
 
-    hub, dialect, listeners = open_store(store), load_dialect(format, formats), _listeners(tensorboard, notify)
-    watcher = Watcher(paths, hub, dialect, warn, run=run, poll=poll, listeners=listeners, live_from=attached)
     if attached is None:
         from trainhub.cli.live import status_display
 
+        dialect, listeners = load_dialect(format, formats), _listeners(tensorboard, notify)
+        watcher = Watcher(paths, open_store(store), dialect, warn, run=run, poll=poll, listeners=listeners)
         watcher.give_up_if_busy = run is not None or all(map(os.path.isfile, paths))
         with status_display(watcher) as refresh:
             watcher.watch(stop, refresh)
         return
+    # The job is under way, so a bad option costs only what that option would have given.
+    dialect, listeners = Dialect(), _listeners(tensorboard, None)
+    with _going_on():
+        dialect = load_dialect(format, formats)
+    for url in notify or ():
+        with _going_on():
+            listeners += _listeners(None, [url])
+    watcher = Watcher(
+        paths, open_store(store), dialect, warn, run=run, poll=poll, listeners=listeners, live_from=attached
+    )
+    _watch_until_the_job_ends(watcher, stop)
+
+
+@contextlib.contextmanager
+def _going_on() -> Iterator[None]:
+    try:
+        yield
+    except HubError as error:
+        warn(f"{error} The job and the hub go on without it.")
+
+
+def _watch_until_the_job_ends(watcher: "Watcher", stop: threading.Event) -> None:
+    """Our parent sends the job's exit code on standard input."""
 
     def await_the_end() -> None:
         # A scheduler signals every process at once, but the job's last words come after that.

@@ -1,5 +1,6 @@
 """Commands that change the store or write runs elsewhere: set, rm, rename, export and report."""
 
+import fnmatch
 import os
 import sys
 from enum import StrEnum
@@ -13,7 +14,6 @@ from hub.wording import plural
 from trainhub.cli.common import (
     FormatsOption,
     RunArgument,
-    RunsArgument,
     StoreOption,
     do_without_pandas,
     find_run,
@@ -73,6 +73,8 @@ def export(
 
     if out == "-" and (to is Target.tensorboard or (to is Target.parquet and sys.stdout.isatty())):
         raise HubError(f"An export to {to} needs a place; give it with --out.")
+    if superseded and to is Target.tensorboard:
+        raise HubError("TensorBoard needs rising steps, so it cannot hold superseded rows; export those to csv.")
     chosen = _chosen(runs, every, store, formats)
     if to is Target.tensorboard:
         exports = [tensorboard.TensorBoardExport(Path(out)) for _ in chosen]
@@ -128,10 +130,14 @@ def _stored_name(reference: str, store: "Store") -> str:
     return reference if reference in store else store.run_of(kin(os.path.abspath(reference)).family) or reference
 
 
-def rm(runs: RunsArgument, store: StoreOption = None) -> None:
+def rm(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Names, patterns or logs.")],
+    store: StoreOption = None,
+) -> None:
     """Remove runs from the store. Their logs stay."""
-    hub = open_store(store)
-    names = list(dict.fromkeys(_stored_name(run, hub) for run in runs))
+    hub, names = open_store(store), dict[str, None]()
+    for name in (_stored_name(run, hub) for run in runs):
+        names |= dict.fromkeys([name] if name in hub else fnmatch.filter(hub.names(), name) or [name])
     for name in sorted(names, key=hub.__contains__):  # a misspelt name stops the command before anything goes
         hub.remove(name)
         warn(f"Removed {name}.")
