@@ -1,10 +1,12 @@
 """Runs the benchmarks that are named, or all. Linux only."""
 
+import compileall
 import sys
 
 from following import commits, idle, latency
 from ingesting import ingest, long_lines, scale, start
 from serving import many_runs, one_run, warm
+from workloads import ROOT
 
 # Those that time child processes come first: a child's peak memory counts what its parent held.
 ALL = {f.__name__: f for f in (ingest, scale, long_lines, start, one_run, many_runs, warm, latency, commits, idle)}
@@ -12,5 +14,7 @@ ALL = {f.__name__: f for f in (ingest, scale, long_lines, start, one_run, many_r
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(ALL):
         sys.exit(f"There is no benchmark {', '.join(unknown)}; choose from {', '.join(ALL)}.")
+    for package in ("trainhub", "dashboards", "hub", "parsers"):  # as pip has done for the peers
+        compileall.compile_dir(ROOT / package, quiet=1)
     for name in sys.argv[1:] or ALL:
         ALL[name]()

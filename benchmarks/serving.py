@@ -1,15 +1,11 @@
 """The dashboard and the export beside TensorBoard."""
 
-import json
 import shutil
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from measure import (
     TRAINHUB,
     Cost,
@@ -24,6 +20,7 @@ from measure import (
     timed,
     wait_for,
 )
+from viewers import viewers
 from workloads import CACHE, megatron, workload
 
 SCALARS = "/data/plugin/scalars/scalars?tag=train/loss&run="
@@ -36,8 +33,7 @@ def stored(steps: int, runs: int = 1) -> Path:
         with scratch() as folder:
             for number in range(runs):
                 (folder / f"{number}.log").hardlink_to(workload(megatron, steps))
-            took = cost(*TRAINHUB, "ingest", *folder.glob("*.log"), "--store", folder / "store")
-            report(f"ingest {runs:,} runs of {steps:,} steps, seconds", "", took.seconds)
+            cost(*TRAINHUB, "ingest", *folder.glob("*.log"), "--store", folder / "store")
             (folder / "store").rename(store)
     return store
 
@@ -70,7 +66,7 @@ def _cold(start: Callable[[], object], routes: list[str], ready: Callable[[objec
     began = time.perf_counter()
     with start() as (url, _):
         for route in routes:
-            wait_for(url + route, ready)
+            wait_for(url + route, ready, 0.025)
         return Cost(time.perf_counter() - began)
 
 
@@ -96,7 +92,7 @@ def one_run() -> None:
 
         # Its default sample, which is less work than every point.
         peer = partial(_cold, partial(tensorboard, folder), [SCALARS + "0"], lambda got: got and got[-1][1] == steps)
-        _beside_tensorboard("cold serve of 200,000 steps", *side_by_side(ours, peer), 1)
+        _beside_tensorboard("cold serve of 200,000 steps", *side_by_side(ours, peer, repeats=9), 1)
 
 
 def many_runs() -> None:
@@ -129,34 +125,5 @@ def warm() -> None:
             _beside_tensorboard("a chart of 1,000,000 steps", chart, sample, 1)
             detail = f"{runs.seconds * 1000:.0f} ms"
             report("the list of 1,000 runs, times that sample", detail, runs.seconds / sample.seconds, most=5)
-            _viewers(url, log, steps)
+            viewers(url, log, steps)
             report("the server throughout, peak MiB", "", peak_mib(pid), most=600)
-
-
-def _viewers(url: str, log: Path, steps: int) -> None:
-    """Twenty people ask for the list, the summary and five charts every two seconds, while a step comes each second."""
-    charts = [
-        f"/api/series?run=live&metric={name}" for name in ("loss", "lr", "grad_norm", "tokens_per_s", "step_time_s")
-    ]
-    times, errors, done = [], [], threading.Event()
-
-    def view() -> None:
-        while not done.wait(2):
-            for route in ("/api/runs", "/api/run?run=live", *charts):
-                try:
-                    times.append(timed(partial(fetch, url + route)).seconds)
-                except OSError as error:
-                    errors.append(error)
-
-    with ThreadPoolExecutor(20) as pool, log.open("a", buffering=1) as file:
-        viewers = [pool.submit(view) for _ in range(20)]
-        for step, line in enumerate(megatron(20), 1):
-            before, _, rest = line.partition(" iteration ")
-            file.write(f"{before} iteration {steps + step}/ {2 * steps} |{rest.partition('|')[2]}")
-            time.sleep(1)
-        done.set()
-        for viewer in viewers:
-            viewer.result()
-    assert json.loads(fetch(url + "/api/series?run=live"))["x"][-1] > steps
-    detail = "{:,} requests, median {:.2f} s, p95 {:.2f} s".format(len(times), *np.percentile(times, [50, 95]))
-    report("20 viewers of that run, live: errors", detail, len(errors), most=0)

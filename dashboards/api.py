@@ -69,6 +69,10 @@ def _run_name() -> str:
     return name
 
 
+def is_route(path: str) -> bool:
+    return path.startswith("/api/") or path in ("/healthz", "/metrics")
+
+
 def add_routes(server: flask.Flask, state: State) -> None:
     registry = CollectorRegistry()
     registry.register(_Latest(state))
@@ -97,12 +101,15 @@ def add_routes(server: flask.Flask, state: State) -> None:
         axis, most = _argument("x", default="step"), _argument("max_points", int, 2000)
         if axis not in AXES or most < 1:
             raise _BadRequest(f"x must be one of {', '.join(AXES)}, and max_points must be positive.")
-        curve = state.curves.curve(state.run(_run_name()), _argument("metric", default="loss"), axis)
+        run, metric = state.run(_run_name()), _argument("metric", default="loss")
         low, high = _argument("from", float, -np.inf), _argument("to", float, np.inf)
         if low > -np.inf or high < np.inf:
+            curve = state.curves.curve(run, metric, axis)
             curve = curve.take((curve.x >= low) & (curve.x <= high))
-        curve = curve.take(thin(curve.y, most)[-most:])
-        return _json({"x": curve.x.tolist(), "y": curve.y.tolist()})
+            curve = curve.take(thin(curve.y, most))
+        else:
+            curve = state.curves.thinned(run, metric, axis, most)
+        return _json({"x": curve.x[-most:].tolist(), "y": curve.y[-most:].tolist()})
 
     @server.get("/api/export.csv")
     def export() -> flask.Response:

@@ -55,7 +55,6 @@ def add_pages(server: flask.Flask, hub: state.State, prefix: str) -> None:
         assets_folder=str(Path(__file__).with_name("assets")),
         requests_pathname_prefix=f"{prefix}/",
         routes_pathname_prefix="/",
-        compress=True,
         title="trainhub",
         update_title="",
         suppress_callback_exceptions=True,
@@ -104,9 +103,7 @@ def add_pages(server: flask.Flask, hub: state.State, prefix: str) -> None:
 
     @server.after_request
     def keep_to_this_host(response: flask.Response) -> flask.Response:
-        response.headers.update(
-            {"Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff", "Referrer-Policy": "same-origin"}
-        )
+        response.headers["Content-Security-Policy"] = policy
         return response
 
 

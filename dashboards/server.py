@@ -7,13 +7,14 @@ import secrets
 import socket
 import threading
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import flask
 import waitress
+from flask_compress import Compress
 
-from dashboards.api import add_routes
-from dashboards.app import add_pages
+from dashboards.api import add_routes, is_route
 from dashboards.guard import add_guard
 from dashboards.state import State
 from hub.errors import HubError
@@ -26,20 +27,43 @@ def create_app(store: Store, token: str | None = None, url_prefix: str = "", hos
     prefix = f"/{url_prefix.strip('/')}".rstrip("/")
     if not re.fullmatch(r"(/[\w.~@-]+)*", prefix, re.ASCII):
         raise HubError(f"{url_prefix} cannot be a URL prefix; write it as /trainhub, in letters, digits, - and _.")
-    server, state = flask.Flask(__name__, static_folder=None), State(store)
-    server.config.update(COMPRESS_LEVEL=1, COMPRESS_BR_LEVEL=1, MAX_CONTENT_LENGTH=16 << 20)
-    add_guard(server, token, prefix, hosts)
-    add_routes(server, state)
-    add_pages(server, state, prefix)
-    inner = server.wsgi_app
+    routes, state, loading = _guarded(token, prefix, hosts), State(store), threading.Lock()
+    add_routes(routes, state)
+    answer = routes.wsgi_app
 
-    def without_prefix(environ: dict[str, Any], respond: Any) -> Iterable[bytes]:
-        """A proxy may strip the prefix or pass it on."""
+    @cache
+    def pages() -> flask.Flask:
+        """Dash loads for the first visitor, since that takes as long as reading a large log."""
+        from dashboards.app import add_pages
+
+        add_pages(server := _guarded(token, prefix, hosts), state, prefix)
+        return server
+
+    def dispatch(environ: dict[str, Any], respond: Any) -> Iterable[bytes]:
+        # A proxy may strip the prefix or pass it on.
         if prefix and f"{environ['PATH_INFO']}/".startswith(f"{prefix}/"):
             environ["PATH_INFO"] = environ["PATH_INFO"].removeprefix(prefix) or "/"
-        return inner(environ, respond)
+        if is_route(environ["PATH_INFO"]):
+            return answer(environ, respond)
+        with loading:
+            server = pages()
+        return server(environ, respond)
 
-    server.wsgi_app = without_prefix  # type: ignore[method-assign, assignment]
+    routes.wsgi_app = dispatch  # type: ignore[method-assign, assignment]
+    return routes
+
+
+def _guarded(token: str | None, prefix: str, hosts: Sequence[str]) -> flask.Flask:
+    server = flask.Flask(__name__, static_folder=None)
+    server.config.update(COMPRESS_LEVEL=1, COMPRESS_BR_LEVEL=1, MAX_CONTENT_LENGTH=16 << 20)
+    Compress(server)
+    add_guard(server, token, prefix, hosts)
+
+    @server.after_request
+    def keep_text_as_text(response: flask.Response) -> flask.Response:
+        response.headers.update({"X-Content-Type-Options": "nosniff", "Referrer-Policy": "same-origin"})
+        return response
+
     return server
 
 

@@ -30,7 +30,12 @@ def plain(value: Any) -> Any:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(plain(value), indent=indent, allow_nan=False)
+    try:
+        return json.dumps(value, indent=indent, allow_nan=False, default=plain)
+    except (ValueError, TypeError):  # few results hold a NaN, and walking them all in Python is slow
+        if indent is None and isinstance(value, list):
+            return f"[{', '.join(map(to_json, value))}]"
+        return json.dumps(plain(value), indent=indent, allow_nan=False)
 
 
 def records(table: pa.Table) -> list[dict[str, Any]]:

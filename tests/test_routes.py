@@ -4,11 +4,14 @@ import gzip
 import math
 import subprocess
 
+import flask
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import TRAINHUB, append, get, get_json, header, loaded, loss_at, step_line, steps, store_logs, until, write
 
+from dashboards.app import add_pages
 from dashboards.server import create_app
+from dashboards.state import State
 from hub.tail.context import log_around
 
 NAME = 'a"b\\c\n{d}'
@@ -68,9 +71,10 @@ def test_with_no_token_only_this_machines_names_are_served(client):
     assert status("hub.example", hosts=["hub.example"]) == 200
 
 
-def test_a_token_guards_every_route_but_healthz(client):
+def test_a_token_guards_every_route_but_healthz(client, store):
     web = client(token="sesame")
-    routes = [rule.rule for rule in web.application.url_map.iter_rules() if rule.rule not in ("/healthz", "/login")]
+    add_pages(pages := flask.Flask("pages"), State(store), "")
+    routes = {rule.rule for app in (web.application, pages) for rule in app.url_map.iter_rules()} - {"/healthz"}
     assert "/_dash-update-component" in routes
     for route in routes:
         for headers in ({}, {"Authorization": "Bearer sésame"}):

@@ -14,7 +14,7 @@ from hub.analysis.overview import Catalogue
 from hub.analysis.summary import summarise, warnings
 from hub.errors import RunBusy, RunDamaged
 from hub.plain import plain, records
-from hub.store import writer
+from hub.store import commits, writer
 from hub.store.facts import set_facts
 from hub.store.folder import Store
 from hub.tail import chunks, follower
@@ -120,6 +120,21 @@ def test_a_snapshot_stays_as_it_was_while_restarts_are_committed_and_compacted(l
     assert not any((store.folder("train") / "parts" / part.name).exists() for part in snapshots[5][0].manifest.parts)
     for run, rows, events in snapshots:
         assert (records(run.rows(superseded=True)), records(run.events())) == (records(rows), records(events))
+
+
+def test_a_quiet_run_is_seen_to_change_even_within_one_tick_of_the_folders_clock(log, store, monkeypatch):
+    live, manifests = follow(log, store), store.folder("train") / "manifests"
+    stamps = []
+    for step in (11, 12):
+        append(log, step_line(step))
+        catch_up(live)
+        os.utime(manifests, (0, 0))
+        stamps.append(store.stamp("train"))
+    monkeypatch.setattr(commits, "_COARSEST_CLOCK_S", 0)
+    assert store.stamp("train") == stamps[-1]
+    append(log, step_line(13))
+    catch_up(live)
+    assert len({*stamps, store.stamp("train")}) == 3
 
 
 def test_a_second_writer_is_told_who_holds_the_run(log, store):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
+from itertools import pairwise
 from typing import Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -23,6 +24,8 @@ class Frame:
     """Null reads as NaN; `timestamp` is in seconds."""
 
     columns: dict[str, Array]
+    # A selection copies only the columns that are asked of it, since a run may have millions of rows.
+    parent: "tuple[Frame, Array | slice] | None" = None
 
     @classmethod
     def of(cls, table: pa.Table) -> Self:
@@ -40,26 +43,44 @@ class Frame:
         return len(self["step"])
 
     def __getitem__(self, name: str) -> Array:
+        if name not in self.columns and self.parent:
+            self.columns[name] = self.parent[0][name][self.parent[1]]
         return self.columns[name]
 
     def where(self, chosen: Array | slice) -> Self:
-        return type(self)({name: column[chosen] for name, column in self.columns.items()})
+        if isinstance(chosen, np.ndarray) and chosen.dtype == bool and chosen.any():
+            start, count = int(chosen.argmax()), np.count_nonzero(chosen)
+            chosen = slice(start, start + count) if chosen[start : start + count].all() else chosen
+        return type(self)({}, (self, chosen))
 
     def training(self) -> Self:
         """Without the rows that hold only an evaluation."""
-        trained = self["flags"] >> LEVEL_SHIFT & LEVEL_BITS != _EVALUATION
-        return self if trained.all() else self.where(trained)
+        return self.where(self["flags"] >> LEVEL_SHIFT & LEVEL_BITS != _EVALUATION)
 
     def warm(self) -> Array:
         """For each training row, whether its attempt had warmed up."""
-        attempt = self["attempt"]
-        first, end = attempt.searchsorted(attempt), attempt.searchsorted(attempt, "right")
-        warm: Array = np.arange(len(attempt)) - first >= np.minimum(_WARM_UP, (end - first) // 2)
+        warm = np.ones(len(self), bool)
+        for start, end in pairwise([0, *(np.flatnonzero(np.diff(self["attempt"])) + 1).tolist(), len(self)]):
+            warm[start : start + min(_WARM_UP, (end - start) // 2)] = False
         return warm
 
 
 def load(run: Run, columns: Sequence[str], *, superseded: bool = False, last: int | None = None) -> Frame:
-    return Frame.of(run.rows(list({"step", "attempt", "flags", *columns}), superseded=superseded, last=last))
+    names = list({"step", "attempt", "flags", *columns})
+    if last is not None or len(run.groups) < 2:
+        return Frame.of(run.rows(names, superseded=superseded, last=last))
+    # A file at a time and out of Arrow's memory, so that a long run is not held twice.
+    pieces: dict[str, list[Array]] = {}
+    for table in run.batches(names, superseded=superseded):
+        for name, column in Frame.of(table).columns.items():
+            pieces.setdefault(name, []).append(column.copy() if any(column.strides) else column)
+    return Frame({name: _joined(pieces.pop(name)) for name in list(pieces)})
+
+
+def _joined(pieces: list[Array]) -> Array:
+    """An empty column is one NaN with a stride of 0, and stays so."""
+    empty = pieces[0].dtype == float and not any(piece.strides[0] for piece in pieces if len(piece))
+    return np.broadcast_to(np.nan, sum(map(len, pieces))) if empty else np.concatenate(pieces)
 
 
 def median(values: Array) -> float | None:

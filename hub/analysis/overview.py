@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,17 @@ class Overview:
     trend: list[float]  # a few of the recent losses
 
     def listing(self, now: float | None = None) -> dict[str, Any]:
-        run, status = self.run, self.pulse.status(self.run, now)
-        cause = self.pulse.cause
+        status = self.pulse.status(self.run, now)
+        eta = speed.remaining_s(self.run, self.speed) if status == "running" else None
+        return self._timeless | {"status": status, "eta_s": eta}
+
+    @cached_property
+    def _timeless(self) -> dict[str, Any]:
+        run, cause = self.run, self.pulse.cause
         return {
             "name": run.name,
             "format": run.format,
-            "status": status,
+            "status": None,
             "last_step": run.last_step,
             "parquet": run.folder and f"{run.folder}/{PUBLISHED}",
             "total_steps": run.config.get("total_steps"),
@@ -44,7 +50,7 @@ class Overview:
             "step_time_s": self.speed.step_time_s,
             "tokens_per_s": self.speed.tokens_per_s,
             "mfu": self.speed.utilisation.mfu,
-            "eta_s": speed.remaining_s(run, self.speed) if status == "running" else None,
+            "eta_s": None,
             "updated": self.pulse.written,
             "cause": cause and {"kind": cause.kind, "message": cause.message},
         }

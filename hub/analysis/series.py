@@ -61,9 +61,14 @@ def thin(y: Array, most: int) -> Array:
 
 def smooth(y: Array, weight: float) -> Array:
     """TensorBoard's debiased exponential mean. Non-finite values are passed over."""
-    import pandas as pd
-
-    return pd.Series(np.where(np.isfinite(y), y, np.nan)).ewm(alpha=1 - weight, ignore_na=True).mean().to_numpy()
+    finite = np.isfinite(y)
+    sums, reach = y[finite] * (1 - weight), 1
+    # Each pass doubles how far back the sums reach, until older values no longer count.
+    while reach < len(sums) and weight**reach > 1e-18:
+        sums[reach:] += weight**reach * sums[:-reach]
+        reach *= 2
+    sums[:reach] /= 1 - weight ** np.arange(1, min(reach, len(sums)) + 1)
+    return np.append(np.nan, sums).take(np.cumsum(finite))
 
 
 class Curves:
@@ -155,6 +160,13 @@ class Curves:
         elif superseded.any():
             curve = curve.take(~superseded[rows])
         return curve if axis == "step" else curve.take(np.isfinite(curve.x))
+
+    def thinned(self, run: Run, metric: str, axis: str, most: int) -> Curve:
+        def make() -> tuple[Array, ...]:
+            curve = self.curve(run, metric, axis)
+            return tuple(vars(curve.take(thin(curve.y, most))).values())
+
+        return Curve(*self._cached(run, ("thin", metric, axis, most), make))
 
     def smoothed(self, run: Run, metric: str, axis: str, weight: float) -> Array:
         return self._cached(

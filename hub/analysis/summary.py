@@ -88,7 +88,7 @@ def summarise(run: Run, assumed: Config | None = None) -> Summary:
     brief = overview(run)
     rows = load(run, (*speed.COLUMNS, *attempts.COLUMNS, *incidents.COLUMNS), superseded=True)
     events, told = records(run.events()), attempts.stories(run, rows)
-    listing, standing = brief.listing(), rows.where(~rows["superseded"]) if rows["superseded"].any() else rows
+    listing, standing = brief.listing(), rows.where(~rows["superseded"])
     found = incidents.incidents(run, rows, events)
     if listing["status"] == "stalled":
         found.append(current_stall(brief))

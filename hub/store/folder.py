@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote
 
 from hub.errors import HubError, RunDamaged, reason
 from hub.store import manifest
+from hub.store.commits import MANIFESTS, Stamp, Stamper, manifest_path, versions
 from hub.store.files import put, unique
 from hub.store.location import store_path
 from hub.store.lock import Lock
@@ -20,7 +21,6 @@ from hub.store.reader import Run
 from hub.store.timeline import natural
 from parsers.records import Config
 
-MANIFESTS = "manifests"
 _UNSAFE = re.compile(r"^[._]|[/\\%\x00-\x1f\x7f]")
 _LONGEST = 200  # bytes in a folder's name
 
@@ -31,7 +31,7 @@ def _digest(text: str) -> str:
 
 class Store:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path = store_path(path)
+        self.path, self._stamper = store_path(path), Stamper()
         try:
             version = json.loads((self.path / "store.json").read_bytes())["format"]
         except (FileNotFoundError, ValueError, KeyError, TypeError):
@@ -61,19 +61,19 @@ class Store:
     def names(self) -> list[str]:
         return sorted((name for name, _ in self.stamps()), key=natural)
 
-    def stamps(self) -> Iterator[tuple[str, tuple[int, ...]]]:
+    def stamps(self) -> Iterator[tuple[str, Stamp]]:
         """Each run's name, with a value that changes when the run does. No manifest is read."""
         try:
             entries = list(os.scandir(self.path / "runs"))
         except (FileNotFoundError, NotADirectoryError):
             return
         for entry in entries:
-            if not entry.name.startswith(".") and (stamp := _stamp(entry.path)):
+            if not entry.name.startswith(".") and (stamp := self._stamper.stamp(entry.path)):
                 with contextlib.suppress(OSError):
                     yield Path(entry.path, "name").read_text() if "%~" in entry.name else unquote(entry.name), stamp
 
-    def stamp(self, name: str) -> tuple[int, ...] | None:
-        return _stamp(str(self.folder(name)))
+    def stamp(self, name: str) -> Stamp | None:
+        return self._stamper.stamp(str(self.folder(name)))
 
     def __contains__(self, name: str) -> bool:
         return bool(name.strip()) and bool(versions(self.folder(name)))
@@ -179,27 +179,3 @@ class Store:
         return HubError(
             f"The store {self.path} was written by a newer trainhub; upgrade, or choose another with --store."
         )
-
-
-def manifest_path(folder: Path, version: int) -> Path:
-    return folder / MANIFESTS / f"{version:012d}.json"
-
-
-def versions(folder: str | Path) -> list[int]:
-    try:
-        names = os.listdir(f"{folder}/{MANIFESTS}")
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    return sorted(int(name[:-5]) for name in names if name.endswith(".json") and name[:-5].isdecimal())
-
-
-def _stamp(folder: str) -> tuple[int, ...] | None:
-    if not (found := versions(folder)):
-        return None
-    times = [0, 0]
-    for index, child in enumerate(("claim", "facts")):  # the first tells a run from a removed one of the same name
-        try:  # noqa: SIM105 - a hot path, where `suppress` costs more than the stat
-            times[index] = os.stat(f"{folder}/{child}").st_mtime_ns
-        except FileNotFoundError:
-            pass
-    return found[-1], *times

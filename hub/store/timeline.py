@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
 
@@ -53,9 +54,10 @@ def build_timeline(sources: list[Source], facts: Config) -> list[RunAttempt]:
     return attempts
 
 
-def natural(text: str) -> list[Any]:
+@lru_cache(maxsize=50_000)
+def natural(text: str) -> tuple[Any, ...]:
     """A sort key under which `job-9` comes before `job-10`."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", text))]
+    return tuple(int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", text)))
 
 
 def _extend(stream: list[RunAttempt], piece: Piece) -> None:

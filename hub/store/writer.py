@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from hub.errors import RunBusy, RunDamaged
 from hub.store import manifest
+from hub.store.commits import MANIFESTS, manifest_path, versions
 from hub.store.files import put, sync_folder, unique, write_parquet
-from hub.store.folder import MANIFESTS, Store, manifest_path, versions
+from hub.store.folder import Store
 from hub.store.lock import Lock
 from hub.store.manifest import Manifest, Part, Source
 from hub.store.reader import PARTS, PUBLISHED, Run

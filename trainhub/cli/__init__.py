@@ -1,5 +1,6 @@
 """The command line. A command parses its arguments, makes one call and prints; what is heavy loads inside it."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -45,6 +46,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the default of 700, collections are a fifth of the time that imports take
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

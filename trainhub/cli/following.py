@@ -93,6 +93,10 @@ def serve(
 ) -> None:
     """Tail logs and serve the dashboard; with no path, serve what sidecars write."""
     from dashboards.listen import bind
+    from dashboards.memory import share_one_heap
+
+    share_one_heap()
+    do_without_pandas()
     from hub.tail.watch import StoreWatcher, Watcher, check_paths
 
     hub, stop = open_store(store), _stop_on_signals()
@@ -103,7 +107,7 @@ def serve(
         if paths
         else StoreWatcher(hub, listeners)
     )
-    # The logs are read while Dash loads.
+    # The logs are read while Flask loads.
     tailing = threading.Thread(target=watcher.watch, args=(stop,))
     tailing.start()
     try:

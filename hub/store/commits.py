@@ -1,0 +1,64 @@
+"""Which commits a run's folder holds, and a cheap way to tell that it has changed."""
+
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+MANIFESTS = "manifests"
+_COARSEST_CLOCK_S = 2.0  # two changes this close may leave a folder with the same time
+Stamp = tuple[int, ...]
+
+
+def manifest_path(folder: Path, version: int) -> Path:
+    return folder / MANIFESTS / f"{version:012d}.json"
+
+
+def versions(folder: str | Path) -> list[int]:
+    try:
+        names = os.listdir(f"{folder}/{MANIFESTS}")
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted(int(name[:-5]) for name in names if name.endswith(".json") and name[:-5].isdecimal())
+
+
+class _Look(NamedTuple):
+    signature: tuple[int, int]
+    since: float
+    settled: bool
+    commit: Stamp
+
+
+class Stamper:
+    """Gives each run's folder a value that changes when the run does. A quiet run's manifests are not listed."""
+
+    def __init__(self) -> None:
+        self._looks: dict[str, _Look] = {}
+
+    def stamp(self, folder: str) -> Stamp | None:
+        try:
+            # Opening makes NFS ask the server; a bare stat may answer from its cache.
+            descriptor = os.open(f"{folder}/{MANIFESTS}", os.O_RDONLY | os.O_DIRECTORY)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        try:
+            status = os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+        signature, look = (status.st_ino, status.st_mtime_ns), self._looks.get(folder)
+        if not (look and look.signature == signature and look.settled):
+            now = time.monotonic()
+            since = look.since if look and look.signature == signature else now
+            if not (found := versions(folder)):
+                return None
+            # The claim's time tells a run from a removed one of the same name.
+            commit = found[-1], _changed(f"{folder}/claim")
+            look = self._looks[folder] = _Look(signature, since, now - since > _COARSEST_CLOCK_S, commit)
+        return *look.commit, _changed(f"{folder}/facts")
+
+
+def _changed(path: str) -> int:
+    try:
+        return os.stat(path).st_mtime_ns
+    except FileNotFoundError:
+        return 0
