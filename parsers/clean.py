@@ -106,8 +106,9 @@ def decode(raw: bytes) -> str:
 
 
 def visible(raw: bytes) -> str:
-    """What a terminal would show. Text before a hole of NULs has lost its end, so it goes."""
-    text = decode(raw[raw.rfind(0) + 1 :])
+    """What a terminal would show. Text before a hole of NULs has lost its end, so it goes; one NUL is a stray byte."""
+    # Web pages and chat programs turn spaces into no-break ones.
+    text = decode(raw.rpartition(b"\0\0")[2]).replace("\0", "\ufffd").replace("\xa0", " ")
     return INVISIBLE.sub("", text) if "\x1b" in text or "\ufeff" in text or "]<std" in text else text
 
 

@@ -114,6 +114,8 @@ class Failures(Format):
             log.event(signature.event, line, log.attempt.position, start=start)
         clue = _clue(log, line, signature.kind, signature.role, signature.remedy, start)
         clue.blames = signature.blames
+        if clue.message.startswith("KeyboardInterrupt"):  # it has no message, so the rest is another rank's text
+            clue.message = "KeyboardInterrupt"
         clue.host = groups.get("host") or (clue.host if signature.blames else None)
         if (groups.get("rank") or "").isdecimal():
             clue.rank = int(groups["rank"])

@@ -60,9 +60,9 @@ class Rulebook:
     def sieve(self) -> str:
         """An RE2 pattern over bytes that finds at least every shape which some rule wants."""
         needles = {needle for entry in self.entries if entry.rule.on == "text" for needle in entry.needles}
-        # Frames, erased bars, Rich's records, and codes that may stand in the middle of a needle.
+        # Frames, erased bars, Rich's records, and codes or no-break spaces that may stand in the middle of a needle.
         needles |= {"%", "it [", "  ", "\x1b", "]<std", *(level.lower() for level in unwrap.LEVELS)}
         if "" in needles:
             return ""
         plain = ["".join(f"\\x{ord(c):02x}" for c in needle) for needle in sorted(needles) if needle.isascii()]
-        return "(?i)" + "|".join(plain + ["[\\x80-\\xff]"] * (len(plain) < len(needles)))
+        return "(?i)" + "|".join([*plain, "[\\x80-\\xff]" if len(plain) < len(needles) else "\\xc2\\xa0"])

@@ -9,7 +9,7 @@ from functools import partial
 
 import pyarrow as pa
 import pytest
-from support import CASES, case, column, read, reading, steps, write
+from support import CASES, case, column, loss_at, read, reading, saved, steps, write
 
 from hub.analysis.summary import warnings
 from hub.errors import NotALog
@@ -55,6 +55,7 @@ SAVINGS = {
     "gbk": lambda text: ("开始训练\n" + text).encode("gbk", errors="replace"),
     "stray bytes": lambda text: b"\xff\xfd\xe9 noise\n" + text.encode() + b"\n\x80\n",
     "no last newline": lambda text: text.rstrip("\n").encode(),
+    "pasted from a web page": lambda text: text.replace(" ", "\xa0").encode(),
     "blank lines": lambda text: text.replace("\n", "\n\n").encode(),
     "notes on top": lambda text: f"# 实验 3: lr 1e-4, loss looked fine until step 200\n\n{text}".encode(),
     "returns as newlines": lambda text: text.replace("\r", "\n").encode(),
@@ -96,6 +97,12 @@ def test_packed_logs_and_truncated_archives(extension, tmp_path):
     assert any("truncated" in warning for warning in warnings(run))
 
 
+def test_a_long_log_with_no_break_spaces_among_much_noise(parse):
+    noise = "".join(f"{'x' * length}\n" for length in range(500))
+    run = parse(noise + (steps(1, 200) + saved(200)).replace(" ", "\xa0"))
+    assert column(run, "loss") == list(map(loss_at, range(1, 201))) and run.attempts[0].told.checkpoint == 200
+
+
 def test_a_collectors_stamp_is_the_time_of_a_line_that_has_none(parse):
     run = parse("2025-07-09T10:14:11.299361236+08:00 " + steps(1, 1, clock=False))
     assert str(column(run, "timestamp")[0]) == "2025-07-09 10:14:11.299361"
@@ -123,9 +130,9 @@ def test_metric_names_past_the_limit_are_counted(parse):
     assert "100 lines" in warnings(run)[0] and "2,000" in warnings(run)[0]
 
 
-@pytest.mark.parametrize("broken", ["2.1#4E+00", "", "2.1\ufffd4E+00", "2.14.7", "2,14E+00"])
+@pytest.mark.parametrize("broken", ["2.1#4E+00", "", "2.1\ufffd4E+00", "2.1\x004E+00", "2.14.7", "2,14E+00"])
 def test_a_garbled_loss_is_null_and_reported_with_its_line(parse, broken):
     run = parse(steps(1, 1) + re.sub(r"lm loss: \S+", f"lm loss: {broken}", steps(2, 2)) + steps(3, 3))
     assert column(run, "loss")[1] is None
-    assert "could not be read (line 2)" in warnings(run)[0]
+    assert "could not be read (line 2)" in " ".join(warnings(run))
     assert len(run.events()) == 0

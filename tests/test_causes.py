@@ -109,6 +109,7 @@ def test_starting_from_random_is_a_fault_only_on_a_resume(parse):
             "my.pkg.BadShard: 17",
         ),
         (CRASH + "KeyboardInterrupt\n" + CRASH + "NameError: kill_cmd", "signal", "KeyboardInterrupt"),
+        (CRASH + "KeyboardInterruptx = torch.rand(3)", "signal", "KeyboardInterrupt"),
         (CRASH + "binascii.Error: Incorrect padding", "exception", "binascii.Error: Incorrect padding"),
         (
             r"""['Traceback (most recent call last):\n', '  File "a.py", line 1\n    next(it)\n', 'StopIteration\n']"""
