@@ -121,6 +121,13 @@ def test_two_unrelated_train_logs_never_merge(tmp_path, store):
     assert store.names() == ["a/train", "b/train", "d/train", "train"]
 
 
+def test_a_log_keeps_its_name_beside_other_files_of_its_stem(tmp_path, store):
+    write(tmp_path / "logs" / "a.json", '{"lr": 1}')
+    write(tmp_path / "logs" / "a.txt", steps(1, 3))
+    store_logs(store, write(tmp_path / "logs" / "a.log", steps(1, 2)).parent)
+    assert {name: store.run(name).last_step for name in store.names()} == {"a": 2, "a.txt": 3}
+
+
 def test_what_is_no_log_in_a_folder_is_passed_over_and_counted(tmp_path, store):
     others = {
         "checkpoint-5/a.log": steps(1, 2),

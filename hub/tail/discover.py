@@ -101,11 +101,20 @@ def _jobs(files: dict[str, tuple[str, bool]]) -> list[Job]:
         job.paths.append(path)
         job.explicit |= explicit
     # Files that would share a name both take a longer one, so that neither is "the" train.log.
-    shared = Counter(job.names[0] for job in jobs.values())
-    taken = Counter(name for job in jobs.values() if shared[job.names[0]] > 1 for name in job.names)
+    rivals: dict[str, list[Job]] = {}
     for job in jobs.values():
-        job.names = [name for name in job.names if taken[name] <= 1 or shared[job.names[0]] == 1] or job.names
+        rivals.setdefault(job.names[0], []).append(job)
+    for group in (group for group in rivals.values() if len(group) > 1):
+        taken, ranks = Counter(name for job in group for name in job.names), list(map(_likeness, group))
+        for job, rank in zip(group, ranks, strict=True):
+            if rank < max(ranks) or ranks.count(rank) > 1:  # but train.log need not yield to a train.json
+                job.names = [name for name in job.names if taken[name] == 1] or job.names
     return list(jobs.values())
+
+
+def _likeness(job: Job) -> int:
+    """How much like a log a job's file is named."""
+    return 2 if is_surely_log(job.paths[0]) else int(not job.paths[0].endswith(".json"))
 
 
 def _names(path: str, root: str) -> list[str]:
