@@ -1,7 +1,6 @@
 """The Dash app. Each second a page asks whether its runs have changed, and is sent nothing while they have not."""
 
 import contextlib
-import math
 import zlib
 from collections import Counter
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 import flask
+import numpy as np
 from dash import ALL, ClientsideFunction, Dash, Input, Output, State, html, no_update
 from dash.exceptions import PreventUpdate
 
@@ -16,6 +16,7 @@ from dashboards import figures, grids, pages, panels, state
 from dashboards.view import View
 from hub import wording
 from hub.analysis.compare import compare
+from hub.analysis.frame import median
 from hub.analysis.overview import by_attention
 from hub.errors import HubError
 from hub.store.reader import Run
@@ -38,7 +39,8 @@ def _charted(hub: state.State, kind: str, view: View) -> list[Run]:
     if kind == "runs" and not names:
         rows = [row for row in sorted(hub.listings(shared=True), key=by_attention) if row["last_step"] is not None]
         # A run that diverged would flatten all the others.
-        rows = [row for row in rows if row["loss"] is None or math.isfinite(row["loss"])] or rows
+        usual = median(np.array([abs(row["loss"]) for row in rows if row["loss"]], float)) or 0
+        rows = [row for row in rows if row["loss"] is None or abs(row["loss"]) <= max(10 * usual, 20)] or rows
         rows = [row for row in rows if view.search.lower() in row["name"].lower()] or rows
         names = tuple(row["name"] for row in sorted(rows, key=lambda row: row["status"] != "running")[:_SHOWN_UNASKED])
     found = []

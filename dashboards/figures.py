@@ -109,7 +109,9 @@ def figure(curves: Curves, briefs: list[Overview], metric: str, view: View, summ
         "showlegend": bool(summary) and metric == "loss",
     }
     if summary and metric == "loss" and any("yaxis" in trace for trace in traces):
-        layout["yaxis"]["domain"] = [0.11, 1]  # the marks get a strip of their own
+        # The marks get a strip of their own.
+        layout["yaxis2"] = {"domain": [0, 0.1], "range": [0, 0.1], "visible": False, "fixedrange": True}
+        layout["yaxis"]["domain"], layout["xaxis"]["anchor"] = [0.1, 1], "y2"
     if metric in DERIVABLE and (steady := _steady_range(curves, runs, traces)) and not view.log:
         layout["yaxis"]["range"] = steady
     if not any(trace["x"] for trace in traces):
@@ -246,41 +248,27 @@ def _marks(curves: Curves, summary: Summary, view: View) -> list[dict[str, Any]]
 
 def _layout(metric: str, view: View, note: str) -> dict[str, Any]:
     axis = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "nticks": 7, "ticklabelstandoff": 5}
-    zoom = {"autorange": True} if view.low is None else {"range": [view.low, view.high], "autorange": False}
+    across = axis | {"exponentformat": "B", "showgrid": False, "ticks": "outside", "tickcolor": _GRID}
+    across["type"] = "date" if view.axis == "wall" else "linear"
+    across |= {"autorange": True} if view.low is None else {"range": [view.low, view.high], "autorange": False}
+    across |= {"ticksuffix": " h"} if view.axis == "elapsed" else {}
+    up = axis | {"type": "log" if view.log and metric != DIFFERENCE else "linear", "fixedrange": True}
+    if metric == "lr":
+        up |= {"tickformat": ".4~e", "labelalias": {"0e+0": "0"}}
+    else:
+        up |= {"exponentformat": "B" if metric in METRICS else "e", "minexponent": 4}
     title = escape(TITLES.get(metric, metric), quote=False) + (f"  <i>{note}</i>" if note else "")
-    logarithmic = view.log and metric != DIFFERENCE
-    ticks = (
-        {"exponentformat": "e", "minexponent": 1}
-        if metric == "lr"
-        else {"exponentformat": "B" if metric in METRICS else "e", "minexponent": 4}
-    )
+    corner = {"x": 0, "xref": "container", "y": 1, "yanchor": "top", "pad": {"l": 14, "t": 14}}
+    above = {"x": 1, "xanchor": "right", "y": 1.02, "yanchor": "bottom"}
     return {
-        "title": {
-            "text": title,
-            "x": 0,
-            "xref": "container",
-            "y": 1,
-            "yanchor": "top",
-            "pad": {"l": 14, "t": 14},
-            "font": {"size": 13, "weight": 600},
-        },
+        "title": {"text": title, "font": {"size": 13, "weight": 600}} | corner,
         "font": {"family": "system-ui, sans-serif", "size": 11, "color": _INK},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
         "margin": {"l": 48, "r": 16, "t": 42, "b": 32},
-        "xaxis": axis
-        | zoom
-        | {
-            "type": "date" if view.axis == "wall" else "linear",
-            "exponentformat": "B",
-            "showgrid": False,
-            "ticks": "outside",
-            "tickcolor": _GRID,
-        }
-        | ({"ticksuffix": " h"} if view.axis == "elapsed" else {}),
-        "yaxis": axis | ticks | {"type": "log" if logarithmic else "linear", "fixedrange": True},
-        "yaxis2": {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
-        "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "top", "uirevision": "kept"},
+        "xaxis": across,
+        "yaxis": up,
+        "legend": {"orientation": "h", "uirevision": "kept"} | above,
         "hovermode": "closest",
         "hoverdistance": 40,
         # While this stays the same, Plotly keeps what the user has done to the chart.

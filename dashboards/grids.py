@@ -30,8 +30,8 @@ RUN_COLUMNS = [
         "field": "name",
         "headerName": "Run",
         "cellRenderer": "RunLink",
-        "flex": 1,
-        "minWidth": 250,
+        "flex": 5,
+        "minWidth": 215,
         "tooltipField": "name",
     },
     {"field": "status", "cellRenderer": "Status", "width": 98},
@@ -42,7 +42,7 @@ RUN_COLUMNS = [
     _worded("mfu", "MFU", 74),
     _worded("updated", "Updated", 112, valueFormatter={"function": "shortTime(params.value)"}, filter=False),
     {"field": "format", "width": 106},
-    {"field": "cause", "flex": 1, "minWidth": 200, "tooltipField": "cause", "cellClass": "cause-cell"},
+    {"field": "cause", "flex": 4, "minWidth": 200, "tooltipField": "cause", "cellClass": "cause-cell"},
 ]
 
 
@@ -52,6 +52,7 @@ def run_rows(state: State, listings: list[dict[str, Any]]) -> list[dict[str, Any
     for listing in sorted(listings, key=by_attention):
         get, brief = listing.get, state.catalogue.known(listing["name"])
         step, total, loss, cause = get("last_step"), get("total_steps"), get("loss"), get("cause")
+        rough = "tokens_per_s" in listing["estimated"]
         rows.append(
             {
                 **{key: listing[key] for key in ("name", "status", "format")},
@@ -64,11 +65,11 @@ def run_rows(state: State, listings: list[dict[str, Any]]) -> list[dict[str, Any
                 "updated": get("updated"),
                 "cause": f"{cause['kind']}: {cause['message'][:200]}" if cause else get("error", ""),
                 "text": {
-                    "progress": wording.progress(step, total),
+                    "progress": wording.roughly(wording.progress(step, total), "step" in listing["estimated"]),
                     "eta": wording.duration(get("eta_s")),
                     "loss": wording.number(loss),
-                    "tokens": wording.count(get("tokens_per_s")),
-                    "mfu": wording.percent(get("mfu")),
+                    "tokens": wording.roughly(wording.count(get("tokens_per_s")), rough),
+                    "mfu": wording.roughly(wording.percent(get("mfu")), rough),
                 },
             }
         )
@@ -102,8 +103,8 @@ def grid_size(rows: int) -> dict[str, str]:
 def config_grid() -> Any:
     columns = [
         {"field": "key", "headerName": "Setting"},
-        {"field": "value"},
-        {"field": "changes", "cellClass": "changed"},
+        {"field": "value", "tooltipField": "value"},
+        {"field": "changes", "cellClass": "changed", "tooltipField": "changes"},
     ]
     return ag.AgGrid(
         id="config-grid",

@@ -96,7 +96,9 @@ def heading(summary: Summary) -> Node:
         (
             "Goodput",
             wording.percent(summary.goodput),
-            f"of {wording.duration(sum(summary.time.values()))}" if summary.time else "the log has no clock for it",
+            f"of {wording.duration(sum(summary.time.values()))}" + ", estimated" * ("step_time_s" in summary.estimated)
+            if summary.time
+            else "the log has no clock for it",
         ),
     ]
     tiles = [
@@ -200,16 +202,15 @@ def happenings(summary: Summary) -> Node:
 
 
 def gpus(summary: Summary) -> Node:
-    ranks, notes = (
-        summary.load.ranks,
-        summary.load.notes + phrases.speed_lines(summary)[-1:] * bool(summary.time_shares),
-    )
-    rows = [
-        [rank["rank"], *(phrases.rank_value(key, rank.get(key)) for key in phrases.RANK_COLUMNS)]
-        for rank in ranks[:_MOST_ROWS]
-    ]
-    heads = ["Rank", *(title[0].upper() + title[1:] for title in phrases.RANK_COLUMNS.values())]
-    return card("Each GPU", *map(html.P, notes), table(heads, rows) if rows else None) if rows or notes else None
+    notes = summary.load.notes + phrases.speed_lines(summary)[-1:] * bool(summary.time_shares)
+    heads = [title[0].upper() + title[1:] for title in phrases.RANK_COLUMNS.values()]
+    # Megatron gives memory by rank, but parameters by place in the model, such as `tp0 pp1`.
+    kinds: dict[str, list[list[str]]] = {}
+    for rank in summary.load.ranks:
+        row = [rank["rank"], *(phrases.rank_value(key, rank.get(key)) for key in phrases.RANK_COLUMNS)]
+        kinds.setdefault("Rank" if rank["rank"].isdecimal() else "Shard", []).append(row)
+    tables = [table([kind, *heads], rows[:_MOST_ROWS]) for kind, rows in kinds.items()]
+    return card("Each GPU", *map(html.P, notes), html.Div(tables, className="beside")) if tables or notes else None
 
 
 def inspection(summary: Summary) -> Node:

@@ -28,6 +28,11 @@ def count(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def roughly(text: str, estimated: object) -> str:
+    """For a table's cell, which has no room for the word."""
+    return f"~{text}" if estimated and text != MISSING else text
+
+
 def whole(value: int | None) -> str:
     return MISSING if value is None else f"{value:,}"
 

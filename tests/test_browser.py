@@ -206,3 +206,6 @@ def test_a_phone_needs_no_sideways_scrolling_and_the_theme_can_be_switched(page,
     page.goto(url + "/run?run=nothing")
     expect(page.locator("main")).to_contain_text("There is no run")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+    page.goto(url)
+    expect(page.locator(".ag-root-wrapper")).to_have_css("background-color", "rgb(26, 32, 40)")
+    assert page.get_by_placeholder("Filter runs").bounding_box()["width"] > 150

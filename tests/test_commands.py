@@ -139,6 +139,13 @@ def test_compare_as_text_and_csv():
     assert [(row["tp"], int(row["steps_to_target"]) > 0) for row in rows] == [("1", True), ("2", True)]
 
 
+def test_an_estimate_says_so_in_lists_and_comparisons():
+    cli("set", SAMPLES / "chatglm-lora.log", "seq_length=1000")
+    compared = cli("compare", "chatglm-lora", SAMPLES / "llama3-8b-pretrain.log").stdout
+    assert "The speed of chatglm-lora rests on an estimated" in compared
+    assert re.findall(r"~\S+", cli("runs").stdout) == ["~45.7k"]
+
+
 def test_sql_reads_the_three_tables_and_nothing_else(log, store):
     store_logs(store, log)
     query = "select count(*) n, (select count(*) from events where kind = 'restart') e, (select status from runs) s from steps"

@@ -14,6 +14,7 @@ from hub.analysis.frame import Frame, load, tokens
 from hub.analysis.load import gpu_load
 from hub.analysis.overview import overview
 from hub.store.reader import Run
+from parsers.config import CANONICAL
 from parsers.records import Config
 from parsers.schema import Array
 
@@ -57,6 +58,7 @@ class Comparison:
     equal_tokens: float | None
     difference: Agreement | None
     order: list[str]  # the runs' names as they were given
+    estimated: list[str]  # the runs whose step time is an estimate
 
     def flat(self) -> list[list[Any]]:
         """A header, and a row for each run."""
@@ -69,7 +71,7 @@ class Comparison:
         for key in sorted(self.runs[0]["config"], key=len):
             values = [row["config"][key] for row in self.runs]
             distinct.setdefault(repr(values), (key, values))
-        return dict(distinct.values())
+        return dict(sorted(distinct.values(), key=lambda pair: _obscurity(*pair)))
 
     def worded(self) -> tuple[list[str], list[list[str]]]:
         settings = dict(list(self.settings().items())[:_MOST_SETTINGS])
@@ -101,6 +103,8 @@ class Comparison:
             )
         if any(row["mfu"] for row in self.runs):
             notes.append(f"Speeds are steady medians; MFU is by {CONVENTION}.")
+        if self.estimated:
+            notes.append(f"The speed of {', '.join(self.estimated)} rests on an estimated step time.")
         if agreed and agreed.common_steps:
             parting = (
                 "they never differ"
@@ -116,6 +120,11 @@ class Comparison:
         elif agreed:
             notes.append("The two runs have a loss at no common step.")
         return notes
+
+
+def _obscurity(key: str, values: list[Any]) -> tuple[bool, bool]:
+    """What people sweep comes first, and long text last."""
+    return any(len(str(value)) > 24 for value in values), key not in (*_SHORT, *_SHORT.values(), *CANONICAL, "lr")
 
 
 def compare(runs: list[Run], target_loss: float | None = None, assumed: Config | None = None) -> Comparison:
@@ -156,9 +165,9 @@ def compare(runs: list[Run], target_loss: float | None = None, assumed: Config |
             row["step_time_s"] or math.inf,
         )
     )
-    return Comparison(
-        table, equal and float(equal), agreement(*frames) if len(frames) == 2 else None, [run.name for run in runs]
-    )
+    agreed = agreement(*frames) if len(frames) == 2 else None
+    estimated = [run.name for run in runs if "step_time_s" in run.estimated]
+    return Comparison(table, equal and float(equal), agreed, [run.name for run in runs], estimated)
 
 
 def _to_target(rows: Frame, so_far: Array, target: float) -> dict[str, float | None]:

@@ -53,6 +53,7 @@ class Overview:
             "eta_s": None,
             "updated": self.pulse.written,
             "cause": cause and {"kind": cause.kind, "message": cause.message},
+            "estimated": speed.estimates(run, self.speed),
         }
 
 
@@ -65,13 +66,14 @@ def overview(run: Run) -> Overview:
     nan = run.attempts and run.attempts[-1].told.silent_nan
     if nan and nan.role == "root":
         latest["loss"] = math.nan  # not the last healthy loss, nor the 0 that hides it
-    losses = recent["loss"][np.isfinite(recent["loss"])]
+    losses = recent["loss"][np.isfinite(recent["loss"]) & ((recent["loss"] != 0) | (not nan))]
     trend = [float(part.mean()) for part in np.array_split(losses, min(len(losses), 24))] if len(losses) else []
     return Overview(run, pulse(run, recent), speed.steady_speed(recent, run.config), latest, trend)
 
 
 def damaged(name: str, error: HubError) -> dict[str, Any]:
-    return {"name": name, "format": None, "status": "damaged", "last_step": None, "parquet": None, "error": str(error)}
+    unknown = dict.fromkeys(("format", "last_step", "parquet"))
+    return {"name": name, "status": "damaged", **unknown, "estimated": {}, "error": str(error)}
 
 
 def by_attention(listing: dict[str, Any]) -> tuple[Any, ...]:

@@ -74,7 +74,6 @@ class Summary:
                 "peak_memory_gib": self.load.peak_memory_gib,
             },
             "derived": pace.derived,
-            "estimated": self.estimated,
             "ranks": self.load.ranks,
             "inspection": self.run.attempts[-1].told.inspection if self.run.attempts else {},
             "sources": {source.id: source.path for source in self.run.manifest.sources},

@@ -52,9 +52,9 @@ def runs_table(listings: list[dict[str, Any]]) -> Table:
             row["name"],
             row["format"] or wording.MISSING,
             row["status"],
-            wording.progress(row["last_step"], row.get("total_steps")),
+            wording.roughly(wording.progress(row["last_step"], row.get("total_steps")), "step" in row["estimated"]),
             wording.number(row.get("loss")),
-            wording.count(row.get("tokens_per_s")),
+            wording.roughly(wording.count(row.get("tokens_per_s")), "tokens_per_s" in row["estimated"]),
             wording.duration(row.get("eta_s")),
             row["cause"]["kind"] if row.get("cause") else "",
         ]
