@@ -173,6 +173,8 @@ class Recorder:
 
     def saving(self, line: Line, step: int | None, folder: str | None = None) -> None:
         """Report the start of a save whose end may print nothing: it counts once the job goes on or finishes."""
+        if (earlier := self.progress.saving) and step is not None and (earlier["step"] or step) < step:
+            self._confirm_save()
         self.progress.saving = _remember(line, step, folder)
 
     def saved(self, line: Line, step: int | None, folder: str | None = None, start: int = 0) -> None:

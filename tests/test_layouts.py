@@ -260,6 +260,11 @@ def test_a_late_anchor_renumbers_what_was_estimated(parse, ending):
     assert "step" not in run.estimated
 
 
+def test_a_save_counts_only_once_the_job_has_gone_on(parse):
+    run = parse("".join(f"Saving model checkpoint to out/checkpoint-{step}\n" for step in (10, 10, 20)))
+    assert [(event["kind"], event["step"]) for event in records(run.events())] == [("checkpoint_saved", 10)]
+
+
 def test_a_resumed_trainer_with_no_bar(parse):
     block = "***** Running training *****\n  Num examples = 800\n  Num Epochs = 1\n  Total train batch size (w. parallel) = 8\n  Total optimization steps = 100\n"
     first, second = ("".join(trainer_dict(n, n / 10) for n in numbers) for numbers in (range(1, 6), range(5, 8)))

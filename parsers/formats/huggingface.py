@@ -301,7 +301,6 @@ class Trainer(Format):
         if self.count is None and self.epochs and step not in [anchor[1] for anchor in self.anchors]:
             self._anchor(log, self.seen, step, exact=self.evaluated_at == self.epochs[-1][1] > 0 and step % 5 == 0)
         if "checkpoint to" in match[0]:
-            log.event("checkpoint_saved", line, step)
             log.saving(line, step, match[1])
 
     @rule(
