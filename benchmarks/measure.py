@@ -49,10 +49,11 @@ def cost(*command: object) -> Cost:
     """One process in an empty folder, so with an empty store."""
     with scratch() as folder:
         began = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), cwd=folder, stdout=subprocess.DEVNULL)
+        with (said := folder / "said").open("wb") as output:
+            process = subprocess.Popen(list(map(str, command)), cwd=folder, stdout=output, stderr=output)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
-            raise RuntimeError(f"{command} failed")
+            raise RuntimeError(f"{command} failed: {said.read_text()[-2000:]}")
         return Cost(time.perf_counter() - began, usage.ru_maxrss / 1024)
 
 
@@ -78,11 +79,15 @@ def running(*command: object) -> Iterator[subprocess.Popen[bytes]]:
         process.wait()
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 @contextlib.contextmanager
 def server(*command: object) -> Iterator[tuple[str, int]]:
     """Its URL and process id."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with running(*command, "--host", "127.0.0.1", "--port", port) as process:
         yield f"http://127.0.0.1:{port}", process.pid
 

@@ -3,13 +3,15 @@
 import compileall
 import sys
 
+from fleet import archive, busy
 from following import commits, idle, latency
 from ingesting import ingest, long_lines, scale, start
 from serving import many_runs, one_run, warm
 from workloads import ROOT
 
 # Those that time child processes come first: a child's peak memory counts what its parent held.
-ALL = {f.__name__: f for f in (ingest, scale, long_lines, start, one_run, many_runs, warm, latency, commits, idle)}
+_ORDER = (ingest, scale, long_lines, start, archive, one_run, many_runs, warm, latency, commits, idle, busy)
+ALL = {benchmark.__name__: benchmark for benchmark in _ORDER}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(ALL):

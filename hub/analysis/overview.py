@@ -91,7 +91,10 @@ class Catalogue:
         stamp = stamp or self.store.stamp(name)
         known = self._known.get(name)
         if known is None or known[0] != stamp:
-            known = self._known[name] = stamp, overview(self.store.run(name))
+            run = self.store.run(name)
+            for source in run.manifest.sources:  # half of a manifest's memory, and only a writer needs it
+                source.state = source.first_state = None
+            known = self._known[name] = stamp, overview(run)
         return known[1]
 
     def known(self, name: str) -> Overview | None:

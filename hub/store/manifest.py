@@ -1,6 +1,7 @@
 """The manifest: everything that one commit says about a run. This is store format 1; new fields need defaults."""
 
 import json
+import sys
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -105,7 +106,9 @@ def load(data: bytes) -> Manifest:
             attempts = []
             for attempt in source["attempts"]:
                 unset = set(attempt.pop("unset"))
-                config = {k: v for k, v in config.items() if k not in unset} | attempt["config"]
+                # Thousands of runs name the same settings.
+                changed = zip(map(sys.intern, attempt["config"]), attempt["config"].values(), strict=True)
+                config = {k: v for k, v in config.items() if k not in unset} | dict(changed)
                 attempts.append(Attempt.load(attempt | {"config": config}))
             cursor = Cursor(**source["cursor"] | {"earlier": tuple(map(tuple, source["cursor"]["earlier"]))})
             problems = {what: Problem(**problem) for what, problem in source["problems"].items()}
