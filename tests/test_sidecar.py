@@ -72,7 +72,8 @@ def test_logs_that_appear_later_are_followed_and_a_bad_one_stops_no_other(tmp_pa
     append(log, "step 2 loss 2.4\nstep 3 loss 2.")
     until(lambda: has_step(store, "b", 2))
     watcher.send_signal(signal.SIGINT)
-    said = watcher.communicate(timeout=30)[1]
+    watcher.wait(30)
+    said = watcher.stderr.read()  # `communicate` would miss what `readline` has buffered
     assert (watcher.returncode, said.count("loop.log cannot be read"), store.run("b").last_step) == (0, 1, 2)
     assert len(said.splitlines()) <= 4
     assert column(store.run("b"), "timestamp")[-1] is not None
