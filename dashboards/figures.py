@@ -143,6 +143,13 @@ def _unit(view: View) -> float:
     return 3600 if view.axis == "elapsed" else 1
 
 
+def _plotted(x: Sequence[float] | Array, view: View) -> list[Any]:
+    """Times go as text, since Plotly would read a number in the browser's zone."""
+    if view.axis == "wall":
+        x = np.datetime_as_string(np.clip(x, 0, 2e14).astype("datetime64[ms]"))
+    return list(np.asarray(x).tolist())
+
+
 def _visible(curve: Curve, view: View, most: int) -> Array:
     if view.low is None or view.high is None:
         return thin(curve.y, most)
@@ -160,7 +167,7 @@ def _line(curve: Curve, view: View, most: int, name: str, colour: str, label: st
     return {
         "type": "scatter",
         "mode": "lines+markers" if len(shown.x) <= 40 else "lines",
-        "x": (shown.x if _unit(view) == 1 else shown.x / _unit(view)).tolist(),
+        "x": _plotted(shown.x if _unit(view) == 1 else shown.x / _unit(view), view),
         "y": [y if np.isfinite(y) else None for y in shown.y.tolist()],
         "customdata": shown.rows.tolist(),
         "name": escape(label or name, quote=False),
@@ -229,7 +236,7 @@ def _marks(curves: Curves, summary: Summary, view: View) -> list[dict[str, Any]]
                     "type": "scatter",
                     "mode": "markers",
                     "name": label,
-                    "x": [x for x, _ in placed],
+                    "x": _plotted([x for x, _ in placed], view),
                     "y": [0.025 if kind == "checkpoint_saved" else 0.075] * len(placed),
                     "yaxis": "y2",
                     "cliponaxis": False,
@@ -250,7 +257,8 @@ def _layout(metric: str, view: View, note: str) -> dict[str, Any]:
     axis = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "nticks": 7, "ticklabelstandoff": 5}
     across = axis | {"exponentformat": "B", "showgrid": False, "ticks": "outside", "tickcolor": _GRID}
     across["type"] = "date" if view.axis == "wall" else "linear"
-    across |= {"autorange": True} if view.low is None else {"range": [view.low, view.high], "autorange": False}
+    across["autorange"] = view.low is None
+    across |= {} if view.low is None or view.high is None else {"range": _plotted([view.low, view.high], view)}
     across |= {"ticksuffix": " h"} if view.axis == "elapsed" else {}
     up = axis | {"type": "log" if view.log and metric != DIFFERENCE else "linear", "fixedrange": True}
     if metric == "lr":

@@ -15,7 +15,7 @@ HOSTILE = "<img src=x onerror=alert(1)> & <a href='http://example.invalid'>x</a>
 @pytest.fixture
 def page(browser, spawn):
     """Asks for `spawn` so that it closes before the servers do."""
-    context, faults = browser.new_context(viewport={"width": 1300, "height": 1100}), []
+    context, faults = browser.new_context(viewport={"width": 1300, "height": 1100}, timezone_id="Asia/Shanghai"), []
     page = context.new_page()
     page.expected = []
 
@@ -94,6 +94,18 @@ def test_a_live_update_keeps_the_zoom_and_nothing_is_sent_while_nothing_changes(
     assert set(statuses) == {204}
     page.get_by_text("Reset zoom").click()
     assert wait_for(page, f"{LOSS}.data[0].x.at(-1) == 6001 && {LOSS}._fullLayout.xaxis.range[1] > 6000")
+
+
+def test_wall_time_is_the_logs_own_whatever_the_browsers_zone(page, serve, log):
+    page.goto(serve(log) + "/run?run=train&x=wall")
+    wait_for(page, f"{LOSS}._fullLayout.xaxis.range[0].startsWith('2025-03-01 10:00:0')")
+    page.mouse.move(*place_of(page, "'2025-03-01 10:00:20'", 6))
+    page.mouse.down()
+    page.mouse.move(*place_of(page, "'2025-03-01 10:00:40'", 6), steps=5)
+    page.mouse.up()
+    assert wait_for(
+        page, f"Math.abs({LOSS}.data[0].x.length - 22) < 3 && {LOSS}.data[0].x.includes('2025-03-01T10:00:30.000')"
+    )
 
 
 def test_the_run_page_leads_from_points_and_events_to_the_log(page, serve, store, tmp_path):
