@@ -107,6 +107,16 @@ class Parser:
         batch, self.log.batch = self.log.batch, Batch()
         return batch
 
+    def relaunch(self, exit_code: int | None) -> Batch:
+        """The job is known to have ended here, and what follows is another's. May raise `ReadAgain`."""
+        for line in self.unwrapper.flush():
+            self._dispatch(line)
+        self.log.clock(self.last_time)
+        self.log.attempt.exit_code = exit_code
+        self.log.start_anew(Line("", self.newlines + 1, self.offset))
+        batch, self.log.batch = self.log.batch, Batch()
+        return batch
+
     def skip(self, length: int, why: str) -> None:
         """Pass over bytes that hold no line end."""
         self.log.problem(why, Line("", self.newlines + 1))

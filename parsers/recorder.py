@@ -186,8 +186,7 @@ class Recorder:
 
     def loaded(self, line: Line, step: int | None, folder: str | None = None) -> None:
         if self._has_begun() and self._has_failed():
-            self.reset_formats()
-            self._begin(line.number, line.offset)
+            self.start_anew(line)
         elif self._has_begun():
             self.progress.load = self.progress.load or _remember(line, step, folder)
             return
@@ -207,11 +206,14 @@ class Recorder:
         attempt = self.attempt
         ended = attempt.finished or self._has_failed()
         if self._has_begun() or (marker in attempt.markers and (ended or attempt.position)):
-            self.reset_formats()
-            self._begin(line.number, line.offset)
+            self.start_anew(line)
         if marker not in self.attempt.markers:
             self.attempt.markers.append(marker)
         self.attempt.leads |= leads
+
+    def start_anew(self, line: Line) -> None:
+        self.reset_formats()
+        self._begin(line.number, line.offset)
 
     def suspect(self, clue: Clue) -> None:
         """Keep the first clue of each kind, with the ranks that repeat it."""

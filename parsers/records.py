@@ -55,6 +55,7 @@ class Attempt:
     checkpoint: int | None = None
     saved_to: str | None = None
     finished: bool = False
+    exit_code: int | None = None  # known where `trainhub run` started the job
     clues: list[Clue] = field(default_factory=list)
     silent_nan: Clue | None = None
     culprit: dict[str, Any] = field(default_factory=dict)
@@ -80,7 +81,7 @@ class Attempt:
     @property
     def is_training(self) -> bool:
         """Whether anything shows that a training job wrote this."""
-        return bool(self.format or self.markers or self.clues or self.finished or self.position)
+        return bool(self.format or self.markers or self.clues or self.finished or self.position or self.exit_code)
 
 
 @dataclass

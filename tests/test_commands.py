@@ -1,10 +1,12 @@
 """The commands that read, answer and export, run as users run them; and the Python API."""
 
+import contextlib
 import csv
 import io
 import json
 import math
 import os
+import pty
 import re
 import socket
 import subprocess
@@ -18,6 +20,7 @@ from support import (
     ROOT,
     SAMPLES,
     START,
+    TRAINHUB,
     case,
     cli,
     header,
@@ -137,6 +140,21 @@ def test_compare_as_text_and_csv():
     assert cli("compare", SAMPLES / "sweep").stdout.splitlines()[1].startswith("llama3-8b_tp-2_pp-1_mbs-2")
     rows = list(csv.DictReader(io.StringIO(cli("compare", "*_mbs-1", "--csv", "--target-loss", 7).stdout)))
     assert [(row["tp"], int(row["steps_to_target"]) > 0) for row in rows] == [("1", True), ("2", True)]
+
+
+def test_a_narrow_terminal_crops_no_name_and_no_number():
+    command = ("compare", SAMPLES / "sweep", "--target-loss", "7")
+    screen, terminal = pty.openpty()
+    subprocess.run(
+        [*TRAINHUB, *command], stdout=terminal, env=os.environ | {"COLUMNS": "80", "TERM": "dumb"}, check=True
+    )
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError):  # how a terminal's output ends
+        while piece := os.read(screen, 4096):
+            shown += piece
+    assert max(map(len, shown.decode().splitlines())) <= 80
+    assert set(shown.decode().split()) == set(cli(*command).stdout.split())
 
 
 def test_an_estimate_says_so_in_lists_and_comparisons():

@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import os
 from datetime import timedelta
 
 import pytest
@@ -155,3 +156,19 @@ def test_jobs_that_resume_one_another_are_pointed_out_with_the_command_that_join
         "trainhub ingest --run NAME 'job 1.out' job2.out"
     )
     assert "--run NAME" in cli("runs").stderr
+    cli("ingest", "--run", "both", "job 1.out", "job2.out")
+    assert cli("runs").stderr == ""
+
+
+def test_a_fresh_copy_of_an_old_job_is_not_running_though_one_file_has_no_clock(tmp_path, store):
+    store_logs(store, write(tmp_path / "0.log", header()), write(tmp_path / "1.log", steps(1, 5)), run="job")
+    assert "stopped" in cli("runs").stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+@pytest.mark.parametrize("locale", [{}, {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}])
+def test_chinese_paths_in_any_encoding_and_locale(tmp_path, encoding, locale):
+    folder = tmp_path / os.fsdecode("实验".encode(encoding))
+    write(folder / os.fsdecode("训练.log".encode(encoding)), steps(1, 3))
+    cli("ingest", ".", cwd=folder, env=os.environ | locale)
+    assert column(Store(folder / ".trainhub").run("训练"), "step") == [1, 2, 3]

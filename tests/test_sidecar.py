@@ -190,6 +190,23 @@ def test_a_job_killed_by_a_signal_gives_the_shells_code(store):
     assert overview(store.run("job")).pulse.cause.kind == "sigkill"
 
 
+@pytest.mark.parametrize("log", [(), ("--log", "job.log")])
+def test_each_command_is_an_attempt_with_its_exit_code_whatever_it_prints(store, log):
+    scripts = {"printf 'step 1 loss 2'; exit 3": 3, "echo step 2 loss 1": 0, "echo not found; exit 127": 127}
+    for script, code in scripts.items():
+        cli("run", "--run", "job", *log, "--", "sh", "-c", script, code=code)
+    for _ in range(2):
+        run = store.run("job")
+        assert [attempt.told.exit_code for attempt in run.attempts] == [3, 0, 127]
+        assert column(run, "attempt") == [1, 2] and "code 127" in overview(run).pulse.cause.message
+        cli("ingest", "--again", run.manifest.sources[0].path)
+
+
+def test_a_command_that_fails_without_a_word_is_a_failed_run(store):
+    cli("run", "--run", "job", "--", "false", code=1)
+    assert overview(store.run("job")).listing()["status"] == "failed"
+
+
 def test_watch_as_the_end_of_a_pipe(store):
     text = steps(1, 50, clock=False)
     assert cli("watch", "-", "--run", "piped", input=text).stdout == text

@@ -8,7 +8,7 @@ import time
 
 import pandas as pd
 import pytest
-from support import FIXTURES, append, column, header, loaded, refusal, saved, step_line, steps, store_logs, write
+from support import FIXTURES, append, cli, column, header, loaded, refusal, saved, step_line, steps, store_logs, write
 
 from hub.analysis.overview import Catalogue
 from hub.analysis.summary import summarise, warnings
@@ -169,6 +169,29 @@ def test_damage_is_named_spares_other_runs_and_is_rebuilt(log, store, pattern):
         store.run("train").rows()
     assert [row["status"] == "damaged" for row in Catalogue(store).listings()] == [False, True]
     assert list(published(store_logs(store, log, again=True)).step) == list(range(1, 11))
+
+
+@pytest.mark.parametrize("spare", [True, False])
+def test_a_rebuild_loses_no_rows_whose_log_is_gone(log, store, spare):
+    later = write(log.with_name("later.log"), header() + loaded(10) + steps(11, 12))
+    folder = store_logs(store, log, later, run="chain").folder
+    log.unlink()
+    for path in [*folder.glob("manifests/*"), *([] if spare else [folder / "manifest.spare"])]:
+        path.write_text("{")
+    said = cli("ingest", "--again", later).stderr
+    assert column(store.run("chain"), "step") == list(range(1 if spare else 11, 13))
+    if not spare:
+        kept = pd.concat(map(pd.read_parquet, folder.glob("set-aside/0*")))
+        assert "set-aside" in said and set(kept.step) == set(range(1, 13))
+
+
+def test_a_damaged_run_is_named_by_sql_and_export_and_stops_neither(log, store):
+    store_logs(store, log, write(log.with_name("other.log"), steps(1, 3)))
+    max(store.folder("train").glob("manifests/*")).write_text("{")
+    asked = cli("sql", "select name, status from runs order by 1", "--csv")
+    assert "is damaged" in asked.stderr and asked.stdout.split()[1:] == ["other,stopped", "train,damaged"]
+    exported = cli("export", "--all", "--to", "jsonl", code=1)
+    assert "is damaged" in exported.stderr and len(exported.stdout.splitlines()) == 3
 
 
 def test_a_damaged_published_copy_is_named_and_written_anew(log, store):

@@ -83,6 +83,8 @@ class Hub:
         """Store what is new in files, folders or globs, and return the runs' names. Bad logs raise, after the rest."""
         dialect = _dialect(format, self._formats)
         outcome = ingest([os.fspath(path) for path in paths], self._store, dialect, run=run, again=again, processes=1)
+        for note in outcome.notes:
+            warnings.warn(note, stacklevel=2)
         if outcome.errors:
             raise outcome.errors[0]
         return outcome.runs
@@ -113,7 +115,7 @@ class Hub:
         return compared
 
     def sql(self, query: str) -> "pd.DataFrame":
-        return _frame(sql.query(self._store, query, self._catalogue))
+        return _frame(sql.query(self._catalogue, query, warnings.warn))
 
 
 def open(store: PathLike | None = None, *, formats: Iterable[PathLike] = ()) -> Hub:

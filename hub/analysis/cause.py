@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hub import wording
 from hub.store.timeline import Piece, RunAttempt
 from parsers.records import Clue
 
@@ -28,7 +29,7 @@ class Cause:
 
 def cause_of(attempt: RunAttempt) -> Cause | None:
     """None for an attempt that did not fail."""
-    exit_code = exit_code_of(attempt)
+    exit_code = attempt.told.exit_code
     clues = (
         []
         if exit_code == 0
@@ -50,14 +51,10 @@ def cause_of(attempt: RunAttempt) -> Cause | None:
     if exit_code:
         kind = {-9: "sigkill", -11: "native_crash"}.get(exit_code, "signal" if exit_code < 0 else "unknown")
         ended = f"was ended by signal {-exit_code}" if exit_code < 0 else f"exited with code {exit_code}"
-        return Cause(kind, f"The command {ended}", "Its output names no cause: check the scheduler's record and dmesg.")
+        log = wording.short_path(attempt.pieces[-1].source.path)
+        remedy = f"No known error was printed: read the end of {log}, then the scheduler's record and dmesg."
+        return Cause(kind, f"The command {ended}", remedy, step=attempt.told.position)
     return None
-
-
-def exit_code_of(attempt: RunAttempt) -> int | None:
-    """Known where `trainhub run` started the job."""
-    ends = (piece.source.exit_code for piece in attempt.pieces if piece.local == len(piece.source.attempts) - 1)
-    return next((code for code in ends if code is not None), None)
 
 
 def _outlived(attempt: RunAttempt, piece: Piece, clue: Clue) -> bool:

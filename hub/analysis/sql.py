@@ -1,13 +1,13 @@
 """SQL over the store. DuckDB sees Arrow tables in memory and nothing else: no file, no network, no extension."""
 
 import re
+from collections.abc import Callable
 
 import pyarrow as pa
 
 from hub.analysis.overview import Catalogue
 from hub.errors import HubError
 from hub.plain import to_json
-from hub.store.folder import Store
 from hub.store.reader import Run
 from parsers.schema import EVENTS, ROWS
 
@@ -25,11 +25,10 @@ _RUNS = pa.schema(
 )
 
 
-def query(store: Store, sql: str, catalogue: Catalogue | None = None) -> pa.Table:
+def query(catalogue: Catalogue, sql: str, warn: Callable[[str], None]) -> pa.Table:
     """`steps` shows superseded rows only to a query that names that column."""
     import duckdb
 
-    catalogue = catalogue or Catalogue(store)
     with duckdb.connect(config=dict(_SETTINGS)) as database:
         try:
             database.execute("SET enable_external_access = false; SET lock_configuration = true")
@@ -38,16 +37,19 @@ def query(store: Store, sql: str, catalogue: Catalogue | None = None) -> pa.Tabl
                 raise HubError(
                     "Give one SELECT statement over the tables steps, events and runs; the store is read-only here."
                 )
-            for name, table in _tables(catalogue, sql.lower()).items():
+            for name, table in _tables(catalogue, sql.lower(), warn).items():
                 database.register(name, table)
             return database.sql(sql).to_arrow_table()
         except duckdb.Error as error:
             raise HubError(f"The query failed: {' '.join(str(error).partition('LINE')[0].split())}") from None
 
 
-def _tables(catalogue: Catalogue, sql: str) -> dict[str, pa.Table]:
+def _tables(catalogue: Catalogue, sql: str, warn: Callable[[str], None]) -> dict[str, pa.Table]:
     """Only what the query can mean is read."""
-    words, listings = set(re.findall(r"\w+", sql)), [row for row in catalogue.listings() if row["status"] != "damaged"]
+    words, every = set(re.findall(r"\w+", sql)), catalogue.listings()
+    listings, damaged = ([row for row in every if ("error" in row) == wanted] for wanted in (False, True))
+    for row in damaged:
+        warn(f"{row['error']} Its steps and events are left out.")
     runs = [catalogue.get(row["name"]).run for row in listings]
     named = (
         "select" in words
@@ -64,7 +66,7 @@ def _tables(catalogue: Catalogue, sql: str) -> dict[str, pa.Table]:
     return {
         "steps": pa.concat_tables([_named(None, ROWS.empty_table().select(columns)), *steps]),
         "events": pa.concat_tables([_named(None, EVENTS.empty_table()), *events]),
-        "runs": pa.Table.from_pylist(facts, _RUNS),
+        "runs": pa.Table.from_pylist(facts + [row | {"run": row["name"]} for row in damaged], _RUNS),
     }
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
-from hub.analysis.cause import Cause, cause_of, exit_code_of
+from hub.analysis.cause import Cause, cause_of
 from hub.analysis.frame import Frame, median
 from hub.store.lock import holder
 from hub.store.manifest import Source
@@ -56,13 +56,14 @@ def pulse(run: Run, recent: Frame) -> Pulse:
     begun = attempt.told.position is not None
     stepped = max((source.stepped or 0 for source in mine), default=0) if begun else written
     advancing = any(source.seen_advancing for source in sources)
+    clocked = [source for source in mine if source.attempts[-1].end_time is not None]
     return Pulse(
         "failed" if cause else "finished" if is_finished(attempt) else None,
         cause,
         stepped or written,
         written,
         _patience(recent.training()) if begun else _START_UP_S,
-        advancing or any(map(is_contemporary, mine)),
+        advancing or any(map(is_contemporary, clocked or mine)),
         advancing,
     )
 
@@ -70,7 +71,7 @@ def pulse(run: Run, recent: Frame) -> Pulse:
 def is_finished(attempt: RunAttempt) -> bool:
     told, total = attempt.told, attempt.config.get("total_steps")
     reached = isinstance(total, int) and told.position is not None and told.position >= total
-    return told.finished or reached or exit_code_of(attempt) == 0
+    return told.finished or reached or told.exit_code == 0
 
 
 def is_contemporary(source: Source) -> bool:

@@ -145,6 +145,8 @@ def warnings(run: Run, *, lines: bool = True) -> list[str]:
 
 def chains(runs: list[Run]) -> list[str]:
     """Points out separate runs that resume one another from the same checkpoint folder."""
+    joined = {source.path: run for run in runs if len(run.manifest.sources) > 1 for source in run.manifest.sources}
+    runs = [run for run in runs if any(joined.get(source.path, run) is run for source in run.manifest.sources)]
     savers: dict[tuple[str, int], Run] = {}
     for run in runs:
         for told in (attempt.told for attempt in run.attempts):

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote_to_bytes
 
 from hub.errors import HubError, RunDamaged, reason
 from hub.store import manifest
@@ -25,8 +25,17 @@ _UNSAFE = re.compile(r"^[._]|[/\\%\x00-\x1f\x7f]")
 _LONGEST = 200  # bytes in a folder's name
 
 
+def _encode(name: str) -> bytes:
+    """Names are stored as UTF-8 whatever the locale, since people with different ones share a store."""
+    return name.encode(errors="surrogateescape")
+
+
+def _decode(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")
+
+
 def _digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+    return hashlib.sha256(_encode(text)).hexdigest()[:32]
 
 
 class Store:
@@ -47,9 +56,9 @@ class Store:
         if not name.strip():
             raise HubError("A run's name cannot be empty.")
         safe = _UNSAFE.sub(lambda found: quote(found[0], safe="").replace(".", "%2E").replace("_", "%5F"), name)
-        if len(os.fsencode(safe)) > _LONGEST:
+        if len(_encode(safe)) > _LONGEST:
             safe = f"{safe[:40]}%~{_digest(name)}"
-        return self.path / "runs" / safe
+        return self.path / "runs" / os.fsdecode(_encode(safe))
 
     def create(self, name: str) -> Path:
         folder = self.folder(name)
@@ -70,7 +79,9 @@ class Store:
         for entry in entries:
             if not entry.name.startswith(".") and (stamp := self._stamper.stamp(entry.path)):
                 with contextlib.suppress(OSError):
-                    yield Path(entry.path, "name").read_text() if "%~" in entry.name else unquote(entry.name), stamp
+                    long = "%~" in entry.name
+                    name = Path(entry.path, "name").read_bytes() if long else unquote_to_bytes(os.fsencode(entry.name))
+                    yield _decode(name), stamp
 
     def stamp(self, name: str) -> Stamp | None:
         return self._stamper.stamp(str(self.folder(name)))
@@ -122,7 +133,7 @@ class Store:
     def run_of(self, family: str) -> str | None:
         """The run that last read this family of files."""
         with contextlib.suppress(OSError):
-            name = os.fsdecode((self.path / "families" / _digest(family)).read_bytes())
+            name = _decode((self.path / "families" / _digest(family)).read_bytes())
             if name and (self.folder(name) / "families" / _digest(family)).exists():
                 return name
         return None
@@ -132,17 +143,17 @@ class Store:
             if self.run_of(family) != name:
                 for folder, content in ((self.folder(name), family), (self.path, name)):
                     (folder / "families").mkdir(exist_ok=True)
-                    put(folder / "families" / _digest(family), os.fsencode(content))
+                    put(folder / "families" / _digest(family), _encode(content))
 
     def claim(self, names: Iterable[str], family: str | None = None) -> str:
         """The first of these names that is free or is this family's. With no family, the first name in any case."""
         for name in names:
             folder = self.create(name)
             with contextlib.suppress(FileExistsError):
-                put(folder / "claim", os.fsencode(family or ""), only_new=True)
-            if family is None or (folder / "claim").read_bytes() == os.fsencode(family):
+                put(folder / "claim", _encode(family or ""), only_new=True)
+            if family is None or (folder / "claim").read_bytes() == _encode(family):
                 if "%~" in folder.name:
-                    put(folder / "name", os.fsencode(name))
+                    put(folder / "name", _encode(name))
                 return name
         raise HubError(f"Every name for {family} is taken; choose one with --run.")
 
@@ -162,9 +173,9 @@ class Store:
             raise HubError(f"There is already a run called {new}; choose another name, or remove that run first.")
         lock = Lock(old, name)
         try:
-            put(old / "name", os.fsencode(new))
+            put(old / "name", _encode(new))
             lock.path = old.rename(folder) / lock.path.name
-            self.link(new, [os.fsdecode(path.read_bytes()) for path in folder.glob("families/[!.]*")])
+            self.link(new, [_decode(path.read_bytes()) for path in folder.glob("families/[!.]*")])
         finally:
             lock.release()
 

@@ -49,7 +49,9 @@ class Source:
     modified: float = 0
     stepped: float | None = None  # Unix time of the last progress
     seen_advancing: bool = False
-    exit_code: int | None = None  # of the command that `trainhub run` started
+    exit_code: int | None = None  # of the last command that `trainhub run` started
+    # The offsets at which `run` or `watch -` began to append, each with the exit code of the command before.
+    launches: dict[str, int | None] = field(default_factory=dict)
 
 
 @dataclass

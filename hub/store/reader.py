@@ -116,7 +116,7 @@ class Run:
         for path in self.folder.glob(f"{PUBLISHED}/*") if self.folder else ():
             try:
                 if path.name not in parts:
-                    pq.read_metadata(pa.OSFile(str(path)))
+                    pq.read_metadata(pa.OSFile(bytes(path)))
             except FileNotFoundError:
                 continue
             except (OSError, pa.ArrowException):
@@ -197,7 +197,8 @@ class Run:
         # A writer moves files between the two folders, perhaps right between two tries.
         for place in (PUBLISHED, PARTS, PUBLISHED):
             try:
-                return pq.ParquetFile(pa.OSFile(str(self.folder / place / part.name)), page_checksum_verification=True)
+                file = pa.OSFile(bytes(self.folder / place / part.name))  # Arrow would take text for UTF-8
+                return pq.ParquetFile(file, page_checksum_verification=True)
             except FileNotFoundError:
                 continue
         raise FileNotFoundError(part.name)

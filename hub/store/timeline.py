@@ -78,6 +78,8 @@ def _in_order(streams: list[list[RunAttempt]]) -> list[RunAttempt]:
         return every
     if all(attempt.pieces[0].source.launch is not None for attempt in every):
         return sorted(every, key=lambda attempt: attempt.pieces[0].source.launch or 0)
+    if all(attempt.pieces[0].source.launches for attempt in every):  # we saw each of them start
+        return sorted(every, key=lambda attempt: attempt.pieces[0].source.id)
     if all(attempt.told.start_time is not None for attempt in every):
         return sorted(every, key=lambda attempt: attempt.told.start_time or 0)
     if all(_same_launch(streams[0][0], stream[0]) for stream in streams[1:]):  # a file for each node
@@ -101,10 +103,10 @@ def _same_launch(earlier: RunAttempt, later: RunAttempt) -> bool:
         return False
     if other.launch is not None:
         return other.launch == earlier.pieces[0].source.launch
-    if a.leads and b.leads:
+    if (a.leads and b.leads) or (other.launches and earlier.pieces[0].source.launches):
         return False
     gap = b.start_time - a.end_time if a.end_time is not None and b.start_time is not None else None
-    if any(piece.source.exit_code is not None and piece.source.modified < other.born for piece in earlier.pieces):
+    if any(piece.attempt.exit_code is not None and piece.source.modified < other.born for piece in earlier.pieces):
         return False
     if a.first_step is not None and b.first_step is not None:
         alike = a.level != b.level or a.first_step == b.first_step
@@ -149,6 +151,7 @@ def _join(pieces: list[Piece]) -> RunAttempt:
         markers=[marker for attempt in every for marker in attempt.markers],
         leads=any(attempt.leads for attempt in every),
         finished=any(attempt.finished for attempt in every),
+        exit_code=_known(_last, (attempt.exit_code for attempt in every)),
         start_time=_known(min, (attempt.start_time for attempt in every)),
         end_time=_known(max, (attempt.end_time for attempt in every)),
         first_step=_known(min, (attempt.first_step for attempt in numbering)),

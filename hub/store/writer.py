@@ -3,8 +3,10 @@
 import contextlib
 import copy
 import hashlib
+import zlib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -24,6 +26,7 @@ _FAN_IN = 4
 _KEPT_MANIFESTS = 3
 _FEW_FILES = 4
 _TINY = 4096  # rows
+_SPARE = "manifest.spare"  # older manifests list files that compaction has deleted, so this is what a rebuild needs
 
 # New rows or events, by source and kind.
 Pending = Mapping[tuple[int, str], pa.Table]
@@ -36,6 +39,8 @@ class Writer:
         """With `rebuild`, a damaged manifest gives way to the newest that can be read, or to an empty one."""
         self.store, self.name, self.folder = store, name, store.create(name)
         self.lock = Lock(self.folder, name)
+        self.set_aside: Path | None = None
+        self._committed = False
         try:
             for child in (PARTS, PUBLISHED):
                 (self.folder / child).mkdir(exist_ok=True)
@@ -45,14 +50,30 @@ class Writer:
             raise
 
     def _load(self, rebuild: bool) -> Manifest:
-        found = versions(self.folder)
+        found, best = versions(self.folder), Manifest(self.name)
         for version in reversed(found):
             try:
-                return replace(self.store.run(self.name, version).manifest, version=found[-1])
+                best = self.store.run(self.name, version).manifest
+                break
             except RunDamaged:
                 if not rebuild:
                     raise
-        return Manifest(self.name, max(found, default=0))
+        if found and best.version < found[-1]:
+            with contextlib.suppress(OSError, ValueError, zlib.error):
+                spare = manifest.load(zlib.decompress((self.folder / _SPARE).read_bytes()))
+                best = spare if spare.version > best.version else best
+            if best.version < found[-1]:
+                self._set_aside(best)
+        return replace(best, name=self.name, version=max(found, default=0))
+
+    def _set_aside(self, known: Manifest) -> None:
+        """Files that no readable manifest lists may hold the only copy of rows whose log is gone."""
+        listed = {part.name for part in known.parts}
+        for path in [*self.folder.glob(f"{PARTS}/*.parquet"), *self.folder.glob(f"{PUBLISHED}/*.parquet")]:
+            if path.name not in listed:
+                self.set_aside = self.folder / "set-aside"
+                self.set_aside.mkdir(exist_ok=True)
+                path.rename(self.set_aside / path.name)
 
     def snapshot(self) -> Run:
         return Run(self.manifest, self.store.facts(self.name), self.folder, lambda: self.store.run(self.name))
@@ -81,6 +102,7 @@ class Writer:
                 self._delete(written)
             raise
         retired, self.manifest = [part for part in self.manifest.parts if part not in draft.parts], draft
+        self._committed = True
         self._delete(retired)
         with contextlib.suppress(OSError):
             for version in versions(self.folder)[:-_KEPT_MANIFESTS]:
@@ -133,6 +155,9 @@ class Writer:
             (published / name).rename(live / name)
         for name in wanted - present:
             (live / name).rename(published / name)
+        if self._committed:
+            put(self.folder / _SPARE, zlib.compress(manifest.dump(self.manifest), 1))
+            self._committed = False
         # Whatever else is here was retired, or left by a crash.
         for path in [*live.iterdir(), *(self.folder / MANIFESTS).glob(".*.tmp")]:
             if path.name not in stored:

@@ -1,7 +1,7 @@
 """Reads the whole lines that lie past a cursor. No threads, no sleeps, and no byte is hashed until it is final."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hub.store.manifest import Cursor
@@ -59,17 +59,20 @@ class Chunk:
 class Tail:
     """Iterates over the chunks past a cursor that `continues` has accepted. `rest` is then the unfinished end."""
 
-    def __init__(self, stream: Stream, cursor: Cursor, *, wait_at_nul: bool, pause_at: int = 0) -> None:
-        self.stream, self.cursor, self.wait_at_nul, self.pause_at = stream, cursor, wait_at_nul, pause_at
+    def __init__(self, stream: Stream, cursor: Cursor, *, wait_at_nul: bool, pauses: Sequence[int] = ()) -> None:
+        """A chunk ends at each of the offsets in `pauses` that follows a line end."""
+        self.stream, self.cursor, self.wait_at_nul, self.pauses = stream, cursor, wait_at_nul, pauses
         self.rest = b""
         self.waiting = False
 
     def __iter__(self) -> Iterator[Chunk]:
         cursor, stream, carried = self.cursor, self.stream, b""
         window = _window(stream, cursor.offset)
+        passed = 0
         while True:
-            length = min(BLOCK, self.pause_at - cursor.offset) if cursor.offset < self.pause_at else BLOCK
-            self.pause_at *= length == BLOCK
+            pause = min((at for at in self.pauses if at > max(cursor.offset, passed)), default=None)
+            length = BLOCK if pause is None else min(BLOCK, pause - cursor.offset)
+            passed = cursor.offset + length if length < BLOCK else passed
             if stream.plain:
                 data = stream.read(cursor.offset, length)
                 if cursor.offset and _hash(_window(stream, cursor.offset)) != cursor.tail:

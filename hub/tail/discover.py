@@ -1,5 +1,6 @@
 """Turns files, folders and globs into jobs: the files of one run, and the names that it may take."""
 
+import contextlib
 import glob
 import os
 import re
@@ -127,4 +128,12 @@ def _names(path: str, root: str) -> list[str]:
     extension = os.path.splitext(relative.stream)[1]
     names[2:2] = [names[0] + extension] if extension else []
     names += [f"{names[0]}-{number}" for number in range(2, 10)]
-    return [os.fsencode(name).decode(errors="backslashreplace") or "run" for name in names]
+    return [_readable(name) or "run" for name in names]
+
+
+def _readable(name: str) -> str:
+    """A file's name may be in another encoding than the locale's."""
+    for encoding in ("utf-8", "gbk") if re.search("[\ud800-\udfff]", name) else ():
+        with contextlib.suppress(UnicodeError):
+            return os.fsencode(name).decode(encoding)
+    return name.encode(errors="backslashreplace").decode()

@@ -9,6 +9,7 @@ import copy
 import os
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -33,6 +34,14 @@ _FRESH_BYTES = 16 << 10
 _CURRENT_S = 60.0
 
 
+class Attachment(NamedTuple):
+    """The log to which our own `run` or `watch -` appends."""
+
+    path: str
+    began: int  # the offset of the job's first byte
+    live_from: int  # later, if the hub had to be restarted
+
+
 class Follower:
     """With no store, everything stays in memory."""
 
@@ -48,7 +57,7 @@ class Follower:
         self.news = False  # and it is more than a moved cursor
         self.behind = False  # the last poll stopped before the end
         self.on_read: Callable[[int], None] = lambda size: None
-        self.live_from: dict[str, int] = {}
+        self.attached: Attachment | None = None
         self.watching_since: float | None = None
         self._seen: dict[str, tuple[int, int, int]] = {}
         self._extra_paths: set[str] = set()
@@ -170,6 +179,10 @@ class Follower:
         if not reading.can_resume:
             self._restart(reading, {})
         reading.live_from = self._live_from(source, stream)
+        if self.attached and self.attached.path == source.path:
+            source.launches = {str(self.attached.began): source.exit_code} | source.launches
+        if status.st_size != source.size:
+            source.exit_code = None
         before, was_new = _substance(source), source.state is None
         offset, position = source.cursor.offset, _position(source)
         while True:
@@ -188,8 +201,6 @@ class Follower:
             source.seen_advancing |= not (was_new or self.again or source.size > offset + (1 << 20)) or bool(
                 reading.arrival
             )
-        if source.cursor.offset != offset:
-            source.exit_code = None
         self.news |= _substance(source) != before or bool(reading.rows or reading.events)
         self.dirty |= self.news or source.cursor.offset != offset
         source.inode, source.size, source.modified = status.st_ino, status.st_size, status.st_mtime
@@ -198,8 +209,8 @@ class Follower:
 
     def _live_from(self, source: Source, stream: Stream) -> int | None:
         """Lines get their time of arrival only if we were watching when they came."""
-        if source.path in self.live_from:
-            return self.live_from[source.path]
+        if self.attached and self.attached.path == source.path:
+            return self.attached.live_from
         now, new_bytes = time.time(), stream.status.st_size - source.cursor.offset
         if self.watching_since is None or not stream.plain or stream.status.st_mtime < self.watching_since - 0.05:
             return None
@@ -298,9 +309,15 @@ class Follower:
         self.live = False
         self._seen.clear()
         self.poll()
-        for source in self.sources:
-            if source.present and source.path in self.live_from:
-                source.exit_code, self.dirty = exit_code, True
+        assert self.attached is not None
+        source = generations.at_path(self.sources, path := self.attached.path)
+        if source is None and exit_code:  # it failed without a word
+            with contextlib.suppress(OSError, NotALog), open_log(path) as stream:
+                self._drain(reading := self._add_source(path, stream, None), stream, None)
+                source = reading.source
+        if source:
+            source.exit_code, self.dirty = exit_code, True
+            self.readings[source.id].settle()
 
     def finish(self) -> None:
         """Commit, publish the `parquet` folder and let go of the run."""

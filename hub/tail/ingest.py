@@ -26,11 +26,13 @@ class Outcome:
     runs: list[str] = field(default_factory=list)
     errors: list[HubError] = field(default_factory=list)
     passed_over: int = 0  # files, and checkpoint folders, that are not logs
+    notes: list[str] = field(default_factory=list)
 
     def add(self, other: "Outcome") -> None:
         self.runs += [name for name in other.runs if name not in self.runs]
         self.errors += other.errors
         self.passed_over += other.passed_over
+        self.notes += other.notes
 
 
 def nothing_in(path: str) -> NotALog:
@@ -66,7 +68,9 @@ def ingest_job(job: Job, store: Path, dialect: Dialect, again: bool, advance: Ad
     not_logs = [error for error in trouble if isinstance(error, NotALog)]
     errors = [error for error in trouble if error not in not_logs]
     if follower.writer:
-        return Outcome([follower.writer.name], errors, len(not_logs))
+        name, aside = follower.writer.name, follower.writer.set_aside
+        note = f"The run {name} was rebuilt from the logs given; its earlier Parquet files are kept in {aside}."
+        return Outcome([name], errors, len(not_logs), [note] if aside else [])
     if job.explicit:
         return Outcome(errors=trouble or [nothing_in(job.paths[0])])
     return Outcome(errors=errors, passed_over=len(job.paths) - len(errors))

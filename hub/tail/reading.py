@@ -67,13 +67,16 @@ class Reading:
         """Yields the size of each chunk once it is parsed; the caller may stop at any of them. May raise ReadAgain."""
         source, parser, now = self.source, self.current_parser(), time.time()
         since = (self.hole_seen or now) if live and now - stream.status.st_mtime < 60 else stream.status.st_mtime
-        tail = Tail(stream, source.cursor, wait_at_nul=now - since < HOLE_PATIENCE_S, pause_at=self.live_from or 0)
+        pauses = [self.live_from or 0, *map(int, source.launches)]
+        tail = Tail(stream, source.cursor, wait_at_nul=now - since < HOLE_PATIENCE_S, pauses=pauses)
         self.rest = b""
         backlog = not stream.plain or stream.status.st_size - source.cursor.offset > 2 * BLOCK
         if backlog and not live:
             tail.wait_at_nul = False
         for chunk, block in _prepared(tail, parser, backlog):
             self._stamp_arrival(source.cursor.offset)
+            if source.cursor.offset and (offset := str(source.cursor.offset)) in source.launches:
+                self._keep(parser.relaunch(source.launches[offset]))
             if chunk.hole is not None:
                 parser.log.problem(HOLE, Line("", parser.newlines + chunk.hole + 1))
             if block is None:
@@ -105,6 +108,7 @@ class Reading:
         ending = parser.ending(self.rest, self.arrival)
         source.state, source.closed = parser.save(), len(self.closed)
         source.attempts = self.closed + ending.batch.attempts
+        source.attempts[-1].exit_code = source.exit_code
         source.open_rows, source.open_events = ending.batch.rows, ending.batch.events
         source.metrics, source.problems = ending.metrics, ending.problems
         if self.arrivals:

@@ -24,7 +24,7 @@ _MOST_QUEUED = 256 << 20
 _PIPE = 1 << 20
 _STRAGGLERS_S, _SAVE_S, _HUB_S = 1.0, 5.0, 15.0
 _RESTARTS = 5
-HubCommand = Callable[[int], list[str]]  # given the offset from which the log is live
+HubCommand = Callable[[int, int], list[str]]  # given the offsets at which the job began, and at which it is now
 
 
 def default_log(store: Path, name: str) -> Path:
@@ -34,6 +34,17 @@ def default_log(store: Path, name: str) -> Path:
         if os.access(store / "logs", os.W_OK):
             return store / "logs" / file
     return Path(tempfile.gettempdir(), file)
+
+
+def _ready_to_append(log: Path) -> int:
+    """Make the log exist, and end an earlier job's last line. Returns its size; `_Saver` reports any trouble."""
+    with contextlib.suppress(OSError):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("a+b", buffering=0) as file:
+            if (size := file.tell()) and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                file.write(b"\n")
+            return file.tell()
+    return 0
 
 
 class _Saver:
@@ -78,13 +89,13 @@ class _Hub:
     def __init__(self, command: HubCommand, log: Path, warn: Callable[[str], None]) -> None:
         self.command, self.warn, self.restarts = command, warn, 0
         self.process: subprocess.Popen[bytes] | None = None
-        self.began_at = os.path.getsize(log) if os.path.isfile(log) else 0
+        self.began_at = _ready_to_append(log)
         self._start(0)
 
     def _start(self, saved: int) -> None:
         try:
             self.process = subprocess.Popen(
-                self.command(self.began_at + saved),
+                self.command(self.began_at, self.began_at + saved),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,

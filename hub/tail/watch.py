@@ -17,7 +17,7 @@ from hub.store.reader import Run
 from hub.store.writer import PART_ROWS
 from hub.tail.dialect import Dialect, rulebook
 from hub.tail.discover import Job, discover
-from hub.tail.follower import Follower
+from hub.tail.follower import Attachment, Follower
 from hub.tail.ingest import nothing_in
 from hub.tail.streams import open_log
 from hub.tail.wakeups import Wakeups
@@ -101,11 +101,10 @@ class Watcher:
         run: str | None = None,
         poll: float = DEFAULT_POLL_S,
         listeners: Sequence[Listener] = (),
-        live_from: int | None = None,
+        attached: Attachment | None = None,
     ) -> None:
-        """`live_from` is the offset from which our own `run` writes the one log in `paths`."""
         self.paths, self.store, self.dialect, self.run, self.poll = paths, store, dialect, run, poll
-        self.listeners, self.live_from, self._warn = listeners, live_from, warn
+        self.listeners, self.attached, self._warn = listeners, attached, warn
         self.started = time.time()
         self.exit_code: int | None = None
         self.give_up_if_busy = False
@@ -165,7 +164,7 @@ class Watcher:
             tracked = self._tracked.setdefault(job.key, _Tracked(job, not self._scanned))
             if tracked.job.paths != job.paths:
                 tracked.job.paths, tracked.due = job.paths, 0
-        for path in found.missing if not self._scanned and self.live_from is None else ():
+        for path in found.missing if not self._scanned and not self.attached else ():
             self._warn(f"Waiting for {path} to appear.")
         for error in found.unreadable:
             self._report(str(error.filename), str(unreadable(error.filename, error)))
@@ -180,8 +179,8 @@ class Watcher:
         now = time.time()
         if tracked.history is None and (follower.is_training or not follower.behind):
             old = tracked.found_at_start or not all(map(is_contemporary, follower.sources))
-            tracked.history = follower.is_training and old and self.live_from != 0
-            if tracked.job.explicit and follower.sources and not follower.is_training and self.live_from is None:
+            tracked.history = follower.is_training and old and not (self.attached and not self.attached.began)
+            if tracked.job.explicit and follower.sources and not follower.is_training and not self.attached:
                 self._warn(f"So far, {nothing_in(tracked.job.paths[0])}")
         for path in tracked.job.paths:
             error = follower.trouble.get(path)
@@ -209,9 +208,7 @@ class Watcher:
 
     def _follow(self, job: Job) -> Follower:
         follower = Follower(job, rulebook(self.dialect), self.store, live=True)
-        follower.watching_since = self.started
-        if self.live_from is not None:
-            follower.live_from = {os.path.abspath(self.paths[0]): self.live_from}
+        follower.watching_since, follower.attached = self.started, self.attached
         return follower
 
     def _tell(self, tracked: _Tracked) -> None:
@@ -234,7 +231,7 @@ class Watcher:
         follower = tracked.follower
         if follower is None:
             return
-        if self.live_from is not None:
+        if self.attached:
             follower.end_of_output(self.exit_code)
         follower.finish()
         self._tell(tracked)

@@ -19,6 +19,7 @@ from trainhub.cli.common import (
     find_runs,
     hardware,
     open_store,
+    warn,
 )
 
 
@@ -94,11 +95,12 @@ def sql(
 ) -> None:
     """Query the store with DuckDB."""
     from hub.analysis import sql as analysis
+    from hub.analysis.overview import Catalogue
     from hub.exports.tables import csv_bytes
     from hub.plain import records, to_json
     from trainhub.cli.tables import print_result
 
-    result = analysis.query(open_store(store), query)
+    result = analysis.query(Catalogue(open_store(store)), query, warn)
     if json:
         print(to_json(records(result), 2))
     elif csv:

@@ -69,7 +69,7 @@ def _hub_command(
     command += [f"--formats={file}" for file in formats or ()]
     if notify != os.environ.get("TRAINHUB_NOTIFY", "").split():  # those stay out of `ps`, and the hub inherits them
         command += [f"--notify={url}" for url in notify or ()]
-    return lambda offset: [*command, f"--attached={offset}"]
+    return lambda began, now: [*command, "--attached", str(began), str(now)]
 
 
 def serve(
@@ -134,7 +134,7 @@ def watch(
     notify: NotifyOption = None,
     log: LogOption = None,
     store: StoreOption = None,
-    attached: Annotated[int | None, typer.Option(hidden=True)] = None,
+    attached: Annotated[tuple[int, int] | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Follow logs as a sidecar, including those that appear later."""
     if "-" in paths:
@@ -158,6 +158,7 @@ def watch(
     stop = _stop_on_signals()
     do_without_pandas()
     from hub.tail.dialect import Dialect
+    from hub.tail.follower import Attachment
     from hub.tail.watch import Watcher
 
     if attached is None:
@@ -176,9 +177,8 @@ def watch(
     for url in notify or ():
         with _going_on():
             listeners += _listeners(None, [url])
-    watcher = Watcher(
-        paths, open_store(store), dialect, warn, run=run, poll=poll, listeners=listeners, live_from=attached
-    )
+    own = Attachment(os.path.abspath(paths[0]), *attached)
+    watcher = Watcher(paths, open_store(store), dialect, warn, run=run, poll=poll, listeners=listeners, attached=own)
     _watch_until_the_job_ends(watcher, stop)
 
 

@@ -82,7 +82,7 @@ def ingest(
             f"Passed over {plural(outcome.passed_over, 'file')} with no training log "
             "(a checkpoint folder counts as one)."
         )
-    for message in dict.fromkeys(map(str, outcome.errors)):
+    for message in dict.fromkeys([*outcome.notes, *map(str, outcome.errors)]):
         warn(message)
     raise typer.Exit(int(bool(outcome.errors) or not sound))
 
@@ -136,4 +136,4 @@ def formats(formats: FormatsOption = None, json: JsonOption = False) -> None:
     if json:
         print(to_json(known, 2))
     else:
-        console().print(table(["format", "from", "reads"], [list(entry.values()) for entry in known], wrap="reads"))
+        console().print(table(["format", "from", "reads"], [list(entry.values()) for entry in known]))

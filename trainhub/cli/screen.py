@@ -4,6 +4,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -20,11 +21,18 @@ _MOST = 5  # attempts or incidents; --json has them all
 def print_summary(summary: Summary) -> None:
     out, listing = console(), summary.listing
     head = [text(listing["name"], "bold"), text(listing["status"], f"bold {STATUS_STYLES.get(listing['status'], '')}")]
-    out.print(Text("  ").join([*head, text(" · ".join(phrases.headline(summary)))]))
-    rows = load(summary.run, ["loss"])
+    headline = _folded(Text("  ").join([*head, text(" · ".join(phrases.headline(summary)))]), out.width)
+    body = _sections(summary, out)
+    out.print(headline)
     if (sys.stdout.encoding or "").lower().startswith("utf"):
-        for line in plot(rows["step"], rows["loss"], max(min(out.width - 12, 68), 20), 5):
+        rows, tight = load(summary.run, ["loss"]), out.is_terminal and len(body) + 10 > out.height
+        for line in plot(rows["step"], rows["loss"], max(min(out.width - 12, 68), 20), 3 if tight else 5):
             out.print(text(line, "cyan"))
+    if body:
+        print("", *body, sep="\n")
+
+
+def _sections(summary: Summary, out: Console) -> list[str]:
     sections = {
         "Cause": _cause(summary),
         "Speed": _speed(summary),
@@ -38,14 +46,23 @@ def print_summary(summary: Summary) -> None:
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
     for title, lines in sections.items():
-        if shown := list(lines):
+        if shown := [_folded(line, out.width - max(map(len, sections)) - 2) for line in lines]:
             grid.add_row(title, Text("\n").join(shown))
     with out.capture() as captured:
         out.print(grid)
-    print(
-        "\n".join(["", *(line.rstrip() for line in captured.get().splitlines())]) if grid.row_count else "",
-        end="\n" * bool(grid.row_count),
-    )
+    return [line.rstrip() for line in captured.get().splitlines() if grid.row_count]
+
+
+def _folded(line: Text, width: int) -> Text:
+    """Broken between its facts rather than inside one."""
+    first, *others = line.split(" · ", allow_blank=True)
+    lines = [first]
+    for fact in others:
+        if lines[-1].cell_len + 3 + fact.cell_len <= width:
+            lines[-1] = Text(" · ").join([lines[-1], fact])
+        else:
+            lines.append(Text("   ") + fact)
+    return Text("\n").join(lines)
 
 
 def _few(lines: list[Text]) -> list[Text]:

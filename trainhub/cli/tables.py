@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
@@ -20,33 +20,50 @@ if TYPE_CHECKING:
     from hub.analysis.compare import Comparison
 
 STATUS_STYLES = {"running": "green", "stalled": "yellow", "failed": "red", "damaged": "red", "finished": "blue"}
-_MOST_ROWS = 200
+_MOST_ROWS, _GAP = 200, 2
 _LEFT = {"run", "format", "status", "cause", "from", "reads"}
 
 
 def console() -> Console:
     # A pipe has no width, and a script that reads it wants whole lines.
-    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 1000)
+    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 10_000)
 
 
 def text(content: object, style: str = "") -> Text:
     return Text(wording.printable(str(content)), style)
 
 
-def table(heads: Sequence[str], rows: Sequence[Sequence[object]], wrap: str = "run") -> Table:
-    """Columns that hold nothing are left out."""
-    kept = [i for i in range(len(heads)) if not rows or any(row[i] not in (wording.MISSING, "") for row in rows)]
+def table(heads: Sequence[str], rows: Sequence[Sequence[object]], spare: Sequence[str] = ()) -> Group:
+    """Nothing is cropped. To fit the terminal, `spare` columns go, and then the rest are dealt into several blocks."""
+    room = console().width + _GAP
+    widths = {
+        index: _GAP + max(text(cell).cell_len for cell in [head, *(row[index] for row in rows)])
+        for index, head in enumerate(heads)
+        if not rows or any(row[index] not in (wording.MISSING, "") for row in rows)
+    }
+    for head in spare:
+        if sum(widths.values()) > room:
+            widths.pop(heads.index(head), None)
+    first, *others = widths or [0]
+    blocks = [[first]]
+    for index in others:
+        wraps = heads[index] == "reads"
+        if len(blocks[-1]) > 1 and not wraps and sum(widths[i] for i in [*blocks[-1], index]) > room:
+            blocks.append([first])
+        blocks[-1].append(index)
+    return Group(*[part for block in blocks for part in ("", _block(heads, rows, block))][1:])
+
+
+def _block(heads: Sequence[str], rows: Sequence[Sequence[object]], kept: list[int]) -> Table:
     drawn = Table(box=None, pad_edge=False, header_style="bold")
     for head in (heads[index] for index in kept):
-        drawn.add_column(
-            text(head), justify="left" if head in _LEFT else "right", no_wrap=head != wrap, overflow="fold"
-        )
+        drawn.add_column(text(head), justify="left" if head in _LEFT else "right", overflow="fold")
     for row in rows:
         drawn.add_row(*(text(row[i], STATUS_STYLES.get(str(row[i]), "") if heads[i] == "status" else "") for i in kept))
     return drawn
 
 
-def runs_table(listings: list[dict[str, Any]]) -> Table:
+def runs_table(listings: list[dict[str, Any]]) -> Group:
     rows = [
         [
             row["name"],
@@ -60,7 +77,8 @@ def runs_table(listings: list[dict[str, Any]]) -> Table:
         ]
         for row in listings
     ]
-    return table(["run", "format", "status", "step", "loss", "tokens/s", "ETA", "cause"], rows)
+    heads = ["run", "format", "status", "step", "loss", "tokens/s", "ETA", "cause"]
+    return table(heads, rows, spare=("format", "tokens/s", "ETA"))
 
 
 def print_runs(catalogue: Catalogue, names: list[str] | None, json: bool) -> bool:

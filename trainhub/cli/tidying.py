@@ -1,8 +1,10 @@
 """Commands that change the store or write runs elsewhere: set, rm, rename, export and report."""
 
+import contextlib
 import fnmatch
 import os
 import sys
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -39,15 +41,23 @@ class Target(StrEnum):
     tensorboard = "tensorboard"
 
 
-def _chosen(runs: list[str] | None, every: bool, store: str | None, formats: list[str] | None) -> "list[Run]":
+@contextlib.contextmanager
+def _chosen(runs: list[str] | None, every: bool, store: str | None, formats: list[str] | None) -> "Iterator[list[Run]]":
+    """With `every`, a damaged run is named and fails the command, but only after the others are written."""
+    from hub.analysis.overview import Catalogue
+
     if not runs and not every:
         raise HubError("No run was given; name one or more, or give --all.")
     hub = open_store(store)
     found = {run.name: run for run in find_runs(runs or [], store, formats)}
-    found |= {name: hub.run(name) for name in (hub.names() if every else ()) if name not in found}
+    listings = Catalogue(hub).listings() if every else []
+    found |= {row["name"]: hub.run(row["name"]) for row in listings if "error" not in row and row["name"] not in found}
+    if found:
+        yield list(found.values())
+    if damage := [row["error"] for row in listings if "error" in row]:
+        raise HubError(" ".join(damage))
     if not found:
         raise HubError(f"The store {hub.path} has no runs; add some with `trainhub ingest PATH`.")
-    return list(found.values())
 
 
 def _refuse_to_overwrite(out: str, runs: "list[Run]") -> None:
@@ -75,18 +85,18 @@ def export(
         raise HubError(f"An export to {to} needs a place; give it with --out.")
     if superseded and to is Target.tensorboard:
         raise HubError("TensorBoard needs rising steps, so it cannot hold superseded rows; export those to csv.")
-    chosen = _chosen(runs, every, store, formats)
-    if to is Target.tensorboard:
-        exports = [tensorboard.TensorBoardExport(Path(out)) for _ in chosen]
-        for run, written in zip(chosen, exports, strict=True):
-            written.update(run)
-        warn(f"Exported {plural(len(chosen), 'run')}. To see every point:")
-        print(tensorboard.command(Path(out), max(written.rows for written in exports)))
-    elif out == "-":
-        tables.WRITERS[to](chosen, sys.stdout.buffer, superseded)
-    else:
-        _refuse_to_overwrite(out, chosen)
-        warn(f"Wrote {plural(len(chosen), 'run')} to {tables.write_file(to, chosen, Path(out), superseded)}.")
+    with _chosen(runs, every, store, formats) as chosen:
+        if to is Target.tensorboard:
+            exports = [tensorboard.TensorBoardExport(Path(out)) for _ in chosen]
+            for run, written in zip(chosen, exports, strict=True):
+                written.update(run)
+            warn(f"Exported {plural(len(chosen), 'run')}. To see every point:")
+            print(tensorboard.command(Path(out), max(written.rows for written in exports)))
+        elif out == "-":
+            tables.WRITERS[to](chosen, sys.stdout.buffer, superseded)
+        else:
+            _refuse_to_overwrite(out, chosen)
+            warn(f"Wrote {plural(len(chosen), 'run')} to {tables.write_file(to, chosen, Path(out), superseded)}.")
 
 
 def report(
@@ -99,11 +109,11 @@ def report(
     """Write one HTML file that opens offline."""
     from dashboards.report import render_report
 
-    chosen = _chosen(runs, every, store, formats)
-    _refuse_to_overwrite(str(out), chosen)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(render_report(chosen), encoding="utf-8", errors="replace")
-    warn(f"Wrote {plural(len(chosen), 'run')} to {out}.")
+    with _chosen(runs, every, store, formats) as chosen:
+        _refuse_to_overwrite(str(out), chosen)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(render_report(chosen), encoding="utf-8", errors="replace")
+        warn(f"Wrote {plural(len(chosen), 'run')} to {out}.")
 
 
 def set_(
