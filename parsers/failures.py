@@ -18,8 +18,10 @@ _NAMED_ERROR = re.compile(rf"(?<![\w.])(?:{_NAME})?(?:Error|Exception|StopIterat
 _OTHER_ERROR = re.compile(r"(?:[a-z_]\w{0,60}\.){0,12}[A-Z][a-z]\w{1,60}(?:: |$)")
 _RANK = re.compile(r"on rank (\d{1,9})|Rank (\d{1,9}), node ([\w.-]{1,64})")
 _CULPRIT = re.compile(r"\s*(host|rank) +: (\S{1,64})")
+_LEFTOVER = re.compile(r"resource busy: '.{0,300}\.nfs")  # multiprocessing, removing its temporary folder on NFS
 _REMEDY = "Read the traceback above this line."
 _PATIENCE = 40  # lines without a stack frame before a traceback counts as cut off
+_HEADER_REACH = 5  # lines
 
 
 @dataclass
@@ -30,13 +32,15 @@ class Failures(Format):
     patience: int = 0
     after_frame: bool = False
     packages: str = ""  # where the latest stack frames were
-    ignored: bool = False
+    ignoring: int = 0  # tracebacks that Python has said it ignores, and that have yet to end
+    ignoring_from: int = 0  # the line that last said so
+    ignored_at: int | None = None  # the line of the last exception, if it was one of those
     chained: bool = False
     culprit_lines: int = 0
 
     @rule(("Exception ignored", "--- Logging error ---", "Exception in thread", "Error in atexit"))
     def not_fatal(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        self.ignored = True
+        self.ignoring, self.ignoring_from = self.ignoring + 1, line.number
 
     @rule(("During handling of the above exception", "The above exception was the direct cause"))
     def chain(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
@@ -44,9 +48,17 @@ class Failures(Format):
 
     @rule("Traceback (most recent call last)")
     def traceback(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        if not self.open_tracebacks and line.number - self.ignoring_from > _HEADER_REACH:
+            self.ignoring = 0  # that header had no traceback
         self.open_tracebacks += 1
         self.patience, self.listening = _PATIENCE, True
         self._read_traceback(log, line, match.end())
+
+    @rule(("SyntaxError: ", "IndentationError: "), r"^(?:Syntax|Indentation)Error: ")
+    def bad_script(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        """In the main script, it comes with no traceback."""
+        if not log.has_begun and not log.has_failed:
+            self._exception(log, line, 0)
 
     @rule("Root Cause (first observed failure)")
     def launcher_report(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
@@ -65,15 +77,16 @@ class Failures(Format):
 
     def _read_traceback(self, log: Recorder, line: Line, start: int) -> None:
         text = line.text
-        self.patience = _PATIENCE if 'File "' in text else self.patience - 1
+        boxed = text.startswith(("│", "╰"))  # Rich shows the source, and then the error below the box
+        self.patience = _PATIENCE if 'File "' in text or boxed else self.patience - 1
         if 'File "' in text:
             self.packages = (self.packages + text[:200])[-2000:]
         error = None
-        if not text.startswith("   "):
+        if not text.startswith("   ") and not boxed:
             listed = text.rfind("', '") + 4 if text.endswith("\\n']") else 0  # a traceback printed as a list
             error = _NAMED_ERROR.search(text, max(start, listed)) if listed or 'File "' not in text else None
             error = error or (_OTHER_ERROR.match(text) if self.after_frame else None)
-        self.after_frame = text.startswith("  ")
+        self.after_frame = text.startswith(("  ", "╰"))
         if error and "Warning" not in error[0]:
             self.open_tracebacks -= 1
             self._exception(log, line, error.start())
@@ -83,10 +96,14 @@ class Failures(Format):
             self.open_tracebacks = 0
 
     def _exception(self, log: Recorder, line: Line, start: int) -> None:
-        ignored, chained, self.ignored, self.chained = self.ignored, self.chained, False, False
+        chained, self.chained = self.chained, False
+        ignored = bool(self.ignoring or (chained and self.ignored_at) or _LEFTOVER.search(line.text))
+        self.ignoring, self.ignored_at = max(self.ignoring - 1, 0), line.number if ignored else None
+        self.ignoring_from = line.number
         if self._identify(line):
             return
-        log.event("exception", line, log.attempt.position, start=start)
+        kind = "cuda_error" if "CUDA error" in line.text else "exception"
+        log.event(kind, line, log.attempt.position, start=start)
         if ignored:
             return
         clue = _clue(log, line, "exception", "exception", _REMEDY, start)
@@ -112,6 +129,8 @@ class Failures(Format):
         start = 0 if phrase < 250 else phrase - 40
         if signature.event:
             log.event(signature.event, line, log.attempt.position, start=start)
+        if self.ignored_at == line.number and (log.attempt.finished or signature.role != "root"):
+            return
         clue = _clue(log, line, signature.kind, signature.role, signature.remedy, start)
         clue.blames = signature.blames
         if clue.message.startswith("KeyboardInterrupt"):  # it has no message, so the rest is another rank's text

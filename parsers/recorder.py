@@ -65,6 +65,14 @@ class Recorder:
     def is_full(self) -> bool:
         return len(self.metrics) >= MAX_METRICS
 
+    @property
+    def has_begun(self) -> bool:
+        return self.attempt.last_step is not None or self.progress.begun
+
+    @property
+    def has_failed(self) -> bool:
+        return any(not clue.survived for clue in self.attempt.clues)
+
     def step(
         self,
         line: Line,
@@ -185,9 +193,11 @@ class Recorder:
         self.attempt.saved_to = excerpt(folder) if folder else self.attempt.saved_to
 
     def loaded(self, line: Line, step: int | None, folder: str | None = None) -> None:
-        if self._has_begun() and self._has_failed():
+        # Rank 0 reports the load and the last rank the steps, so the first steps may overtake it.
+        late = self.attempt.loaded is None and step is not None and step < (self.attempt.first_step or 0)
+        if self.has_begun and self.has_failed:
             self.start_anew(line)
-        elif self._has_begun():
+        elif self.has_begun and not late:
             self.progress.load = self.progress.load or _remember(line, step, folder)
             return
         self.event("checkpoint_loaded", line, step)
@@ -204,8 +214,8 @@ class Recorder:
     def launch(self, line: Line, marker: str, *, leads: bool = False) -> None:
         """Report a line that is printed as a job starts. Every node may print it, but not once steps have begun."""
         attempt = self.attempt
-        ended = attempt.finished or self._has_failed()
-        if self._has_begun() or (marker in attempt.markers and (ended or attempt.position)):
+        ended = attempt.finished or self.has_failed
+        if self.has_begun or (marker in attempt.markers and (ended or attempt.position)):
             self.start_anew(line)
         if marker not in self.attempt.markers:
             self.attempt.markers.append(marker)
@@ -223,6 +233,7 @@ class Recorder:
             if known.kind == clue.kind and known.role == clue.role and not known.survived:
                 if clue.rank is not None and clue.rank not in known.ranks and len(known.ranks) < MAX_TABLE:
                     known.ranks.append(clue.rank)
+                known.host = known.host or (clue.host if known.rank is None else None)
                 return
         if len(self.attempt.clues) < _MAX_CLUES:
             clue.ranks = [] if clue.rank is None else [clue.rank]
@@ -288,12 +299,6 @@ class Recorder:
         if save := self.progress.saving:
             self.saved(Line(**save["line"]), save["step"], save["folder"])
 
-    def _has_begun(self) -> bool:
-        return self.attempt.last_step is not None or self.progress.begun
-
-    def _has_failed(self) -> bool:
-        return any(not clue.survived for clue in self.attempt.clues)
-
     def _may_number(self, line: Line, level: Level) -> bool:
         attempt, progress = self.attempt, self.progress
         if progress.load and level >= attempt.level and line.offset > progress.load["line"]["offset"]:
@@ -314,7 +319,7 @@ class Recorder:
 
     def _is_restart(self, line: Line, step: int, last: int, values: Values) -> bool:
         progress = self.progress
-        if self._has_failed() or self.attempt.finished:
+        if self.has_failed or self.attempt.finished:
             return step < last or _differs(values, progress.row, "loss")
         if _speaker(line) != progress.speaker and line.prefix and self.format.every_rank:
             return False
@@ -380,7 +385,9 @@ class Recorder:
         )
         # The Hugging Face Trainer leaves NaN out of its mean, which then reads 0.
         progress.zero_losses = progress.zero_losses + 1 if loss == 0 and bad_norm else 0
-        if bad_loss or progress.zero_losses or (bad_norm and not progress.overflowed):
+        # While fp16's loss scale comes down from its start, steps are skipped and the lr stays 0.
+        explained = progress.overflowed or row.get("lr") == 0
+        if bad_loss or progress.zero_losses or (bad_norm and not explained):
             self.event("nan", line, step)
         if bad_loss or progress.zero_losses:
             message = f"The loss is NaN from step {step}" + ("" if loss and bad_loss else ", though the log hides it")

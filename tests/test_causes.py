@@ -11,6 +11,13 @@ CRASH = TRACEBACK.format("torch")
 # A line, and the kind of the signature that must find it.
 LINES = {
     CRASH + "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB": "cuda_oom",
+    "NCCL WARN Cuda failure 2 'out of memory'": "cuda_oom",
+    CRASH + "MemoryError": "host_oom",
+    "run.sh: line 12: 4411 Killed                  python train.py": "sigkill",
+    "worker ['python'] exits with return code = -7": "native_crash",
+    CRASH + "torch.distributed.DistBackendError: NCCL communicator was aborted on rank 2.": "exception",
+    CRASH + "BrokenPipeError: [Errno 32] Broken pipe": "exception",
+    TRACEBACK.format("accelerate/commands") + "subprocess.CalledProcessError: Command '['python']' died": "launcher",
     CRASH + "RuntimeError: NPU out of memory. Tried to allocate 2.00 GiB": "cuda_oom",
     "slurmstepd: error: Detected 2 oom-kill event(s) in StepId=1.0": "host_oom",
     "srun: error: gpu-1: task 0: Out Of Memory": "host_oom",
@@ -110,6 +117,26 @@ def test_starting_from_random_is_a_fault_only_on_a_resume(parse):
         ),
         (CRASH + "KeyboardInterrupt\n" + CRASH + "NameError: kill_cmd", "signal", "KeyboardInterrupt"),
         (CRASH + "KeyboardInterruptx = torch.rand(3)", "signal", "KeyboardInterrupt"),
+        (CRASH + "EOFError\nexitcode: -9", "sigkill", "exitcode: -9"),
+        (
+            "exitcode: -9\n"
+            + CRASH
+            + "subprocess.CalledProcessError: Command '['torchrun']' returned non-zero exit status 1.",
+            "sigkill",
+            "exitcode: -9",
+        ),
+        (
+            CRASH + "KeyError: 1\nProcess 5 exits successfully.\nKilling subprocess 6",
+            "exception",
+            "KeyError: 1",
+        ),
+        ("Exception ignored in: <Finalize>\n" + steps(4, 12) + CRASH + "KeyError: 1", "exception", "KeyError: 1"),
+        ("I get CUDA out of memory, what now?\n" + CRASH + "KeyError: 1", "exception", "KeyError: 1"),
+        (
+            "╭── Traceback (most recent call last) ──╮\n" + "│ except StopIteration: │\n" * 50 + "╰──╯\nKeyError: 1",
+            "exception",
+            "KeyError: 1",
+        ),
         (CRASH + "binascii.Error: Incorrect padding", "exception", "binascii.Error: Incorrect padding"),
         (
             r"""['Traceback (most recent call last):\n', '  File "a.py", line 1\n    next(it)\n', 'StopIteration\n']"""
@@ -129,6 +156,17 @@ def test_the_cause_is_chosen_by_role_and_then_by_order(cause, text, kind, messag
     [
         CRASH + "RuntimeError: CUDA out of memory.\n" + steps(4, 5),
         "Exception ignored in: <function f>\n" + CRASH + "AttributeError: gone",
+        "Exception ignored in: <f>\n" * 2 + (CRASH + "BrokenPipeError: gone\n") * 2,
+        "Exception ignored in: <f>\n"
+        + CRASH
+        + "KeyError: 1\nDuring handling of the above exception\n"
+        + CRASH
+        + "OSError: 2",
+        CRASH + "OSError: [Errno 16] Device or resource busy: '.nfs0012'",
+        CRASH + "KeyError: 1\nProcess 5 exits successfully.",
+        "[after training is done] datetime: 2025-03-01 10:20:00\n*** STEP 1.1 ON n1 CANCELLED AT 2025 ***",
+        "Sample: How do I fix a Segmentation fault in C?",
+        step_line(4).replace("lm loss", "accuracy"),  # a negative loss vanishes too
         "NVRM: Xid (PCI:0000:3b:00): 63, Row Remapper: New row marked for remapping",
         "[W socket.cpp:1] The server socket has failed to listen on [::]:29400 (errno: 98 - Address already in use).",
         "WARNING:urllib3:Retrying (Retry(total=2)) after ConnectionResetError(104, 'Connection reset by peer')",
@@ -138,6 +176,28 @@ def test_the_cause_is_chosen_by_role_and_then_by_order(cause, text, kind, messag
 )
 def test_what_a_job_lives_through_is_no_cause(cause, text):
     assert cause(text) is None
+
+
+def test_a_script_that_does_not_compile(parse):
+    run = parse('  File "a.py", line 3\n    def f(\nSyntaxError: never closed\nKilling subprocess 4\n')
+    assert cause_of(run.attempts[0]).message == "SyntaxError: never closed"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        step_line(4, norm=float("nan")).replace("lm loss", "load_balancing_loss"),
+        step_line(4).replace("lm loss", "accuracy").replace("iterations:   0", "iterations:   1"),
+    ],
+)
+def test_a_nan_that_megatron_leaves_out(cause, line):
+    assert cause(line).kind == "nan"
+
+
+def test_slurm_names_the_host_that_ran_out_of_memory(cause):
+    report = "Root Cause (first observed failure):\n  host      : n1\n  rank      : 2\n"
+    found = cause(report + "Detected 1 oom_kill event\nsrun: error: n3: task 2: Out Of Memory")
+    assert (found.host, found.rank) == ("n3", None)
 
 
 def test_a_timeout_names_the_silent_rank_as_a_suspect_only(cause):

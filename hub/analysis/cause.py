@@ -75,17 +75,24 @@ def _outlived(attempt: RunAttempt, piece: Piece, clue: Clue) -> bool:
 
 
 def _to_blame(clues: list[tuple[Piece, Clue]], finished: bool) -> tuple[Piece, Clue] | None:
-    fresh = [pair for pair in clues if not pair[1].survived and not (finished and pair[1].role == "echo")]
+    fresh = [pair for pair in clues if not pair[1].survived]
+    if finished and len(fresh) == len(clues):  # what tears down or cancels a finished job does not undo it
+        fresh = [pair for pair in fresh if pair[1].role != "echo" and pair[1].kind != "signal"]
     if not fresh:
         return None
     # What breaks while a job is being stopped is not why it stopped.
     signal = next((index for index, (_, clue) in enumerate(fresh) if clue.kind == "signal"), len(fresh))
     fresh = [pair for index, pair in enumerate(fresh) if index <= signal or pair[1].role != "exception"]
-    best = min(fresh, key=lambda pair: _RANKING.index(pair[1].role))
+    best = min(fresh, key=_rank)
     if best[1].role == "echo":
         # Another rank's last step line may have been printed after the error that ended the job.
-        return min(clues, key=lambda pair: _RANKING.index(pair[1].role))
+        return min(clues, key=_rank)
     return best
+
+
+def _rank(pair: tuple[Piece, Clue]) -> tuple[int, bool]:
+    """Among fallbacks, an exception is what a rank raises on losing the others."""
+    return _RANKING.index(pair[1].role), pair[1].kind == "exception"
 
 
 def _describe(attempt: RunAttempt, piece: Piece, clue: Clue) -> Cause:
@@ -93,6 +100,7 @@ def _describe(attempt: RunAttempt, piece: Piece, clue: Clue) -> Cause:
     if clue.blames and clue.role != "echo":
         culprit = piece.attempt.culprit or attempt.told.culprit
         named = culprit.get("rank") if isinstance(culprit.get("rank"), int) else None
+        named = named if host in (None, culprit.get("host")) else None
         rank = clue.rank if clue.rank is not None else named
         host = host or (culprit.get("host") if rank == named else None)
     ranks = {rank for other in attempt.told.clues if other.kind == clue.kind for rank in other.ranks}

@@ -184,8 +184,10 @@ class DeepSpeed(Format):
 
     @rule("exits successfully", r"Process \d{1,9} exits successfully")
     def clean_exit(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        # Whatever was printed, this worker went on to exit with 0; the launcher may yet say that another did not.
         if not any(clue.kind == "launcher" for clue in log.attempt.clues):
-            log.attempt.clues = []  # whatever was printed, the worker went on to exit with 0
+            for clue in log.attempt.clues:
+                clue.survived = 1
         log.finished(line)
 
     @rule(

@@ -1,5 +1,6 @@
 """Megatron-LM and the forks that keep its step line: Megatron-DeepSpeed, GPT-NeoX, Bridge, Primus, MindSpeed."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -53,7 +54,7 @@ TIMER_KEYS = Table(prefix="timer/", unit="ms")
 _STEP_LINE = (
     rf"(?:samples/sec: +(?P<samples_per_s>{NUMBER}) \| )?(?<!global )(?<!, )"
     r"iteration +(?P<step>\d{1,12})/ *(?P<_total>\d{1,12}) \|"
-    r"(?!.{0,120}\| loss (?:[\d-]|nan|inf))"  # FlagAI's look-alike
+    r"(?!.{0,120}\| loss (?i:[\d-]|nan|inf))"  # FlagAI's look-alike
     # Another rank's text may be glued on after the last bar.
     r"(?P<cells>(?:(?! {0,9}(?:iteration +\d|after \d))[^|\[>]{1,200}+\|){0,200}+"
     r"(?: [\w/() -]{1,60}?:? +[\dn]\S*+ *$)?)"
@@ -79,6 +80,18 @@ def _timer_slots(line: Line, match: re.Match[str]) -> list[Slot]:
     return [Slot(field, *match.span(2), match.span(1))] if field and not _WARM_UP.search(match[1]) else []
 
 
+def _hides_nan(values: Values, *, after_nan: bool) -> bool:
+    """A NaN mean is not printed: its cell vanishes. But so does that of a negative mean, or of skipped steps."""
+    if "loss" in values or "skipped_iterations" not in values:
+        return False
+    if values["skipped_iterations"]:
+        return bool(values.get("nan_iterations")) and values.get("loss_scale", 1) <= 1
+    if not math.isfinite(values.get("grad_norm", 0)):
+        return True
+    other_loss = any("loss" in name and name != "loss_scale" for name in values)
+    return not other_loss and (after_nan or not values.get("grad_norm"))
+
+
 @dataclass
 class Megatron(Format):
     name = "megatron"
@@ -97,9 +110,7 @@ class Megatron(Format):
         skipped = values.get("skipped_iterations", 0)
         if skipped and values.get("loss") == 0:
             del values["loss"]  # the mean of no steps
-        has_loss = garbled or any("loss" in name and name != "loss_scale" for name in values)
-        # A NaN mean is not printed: its cell vanishes, though no step was skipped.
-        hidden_nan = not has_loss and ("skipped_iterations" in values and not skipped)
+        hidden_nan = not garbled and _hides_nan(values, after_nan=bool(log.attempt.silent_nan))
         if self.announced and abs(self.announced[0] - values.get("step_time_s", 0)) < 0.011:
             values.setdefault("tflops_per_gpu", self.announced[1])
         self.announced = None
