@@ -22,11 +22,15 @@ MAX_DEPTH = 32
 # Unit -> the factor to ours, and how a name in `extra` says so.
 _UNITS: dict[str, tuple[float, str]] = {
     "ms": (1e-3, "_s"),
+    "msec": (1e-3, "_s"),
     "s": (1, "_s"),
+    "sec": (1, "_s"),
+    "min": (60, "_s"),
     "MB": (1 / 1024, "_gib"),
     "MiB": (1 / 1024, "_gib"),
     "GB": (1, "_gib"),
     "GiB": (1, "_gib"),
+    "k": (1e3, ""),
     "K": (1e3, ""),
     "M": (1e6, ""),
     "B": (1e9, ""),
@@ -36,8 +40,11 @@ _UNITS: dict[str, tuple[float, str]] = {
     "PFLOPS": (1e3, ""),
 }
 _VALUE = (
-    rf"(?:\w{{0,9}}[tT]ensor\(|np\.float\d\d\()?\[?(?P<value>(?>\d{{1,3}}(?:,\d{{3}}){{1,5}}(?![\d.])|(?!\d{{1,9}},\d){NUMBER}))"
-    rf"(?: ?(?P<unit>{'|'.join(_UNITS)})(?![\w/]| ?[:=])|(?P<tight>GB)(?=/))?+(?![\w\ufffd#$&*?@^~\\]|[-.:]\d|\.\w)"
+    rf"(?:\w{{0,9}}[tT]ensor\(|np\.float\d\d\()?(?:(?<=:)\[ {{0,9}}|\[)?"
+    rf"(?P<value>(?>\d{{1,3}}(?:,\d{{3}}){{1,5}}(?![\d.])|(?!\d{{1,9}},\d){NUMBER}))"
+    # In `2.3 min 0.1`, the word is the next key.
+    rf"(?: ?(?!(?:min|k|sec) +[-.\d])(?P<unit>{'|'.join(_UNITS)})(?![\w/]| ?[:=])|(?P<tight>GB)(?=/))?+"
+    r"(?![\w\ufffd#$&*?@^~\\]|[-.:]\d|\.\w)"
     r"(?: {0,9}/ {0,12}(?P<of>\d{1,12})(?![\w.]))?"
 )
 _LETTER = r"""[^\s|,;:=，；：\[\]{}'"]"""

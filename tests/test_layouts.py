@@ -163,6 +163,55 @@ LAST_ROWS = {
         "Epoch [1/5], Step [600/600], Loss: 0.5\nEpoch [2/5], Step [100/600], Loss: 0.4",
         {"step": 700, "epoch": 2},
     ),
+    "own: a logger's heading": (
+        "10:00:00,123 - __main__ - INFO - Step 10, Epoch 1, loss 2.99",
+        {"step": 10, "epoch": 1, "loss": 2.99},
+    ),
+    "own: padded brackets": (
+        "{ Epoch:[  1/  2], step:[   19/   19], loss: 9.1\n{ Epoch:[  2/  2], step:[    1/   19], loss: 9, per_step_time: 1033ms",
+        {"step": 20, "step_time_s": 1.033},
+    ),
+    "own: a count with no key": ("Iter(train) [ 10/500]  loss: 2.9", {"step": 10}),
+    "own: a count in parentheses": ("Epoch:[1/2](100/400) loss:2.5", {"step": 100, "loss": 2.5}),
+    "own: a dict among the cells": ("step=1 loss=2.5 grad_norm={'a': 63.6}", {"step": 1, "loss": 2.5}),
+    "own: units": (
+        "step 1 loss 2.3 min 0.1 step time: 1.5 min, tokens/s 12.5 k",
+        {"loss": 2.3, "step_time_s": 90, "tokens_per_s": 12500},
+    ),
+    "own: numbers before their units": (
+        "step 1 | loss 2.9 | 412 ms/step 5000 tok/s 32 samples/s",
+        {"step_time_s": None, "tokens_per_s": None},
+    ),
+    "own: nanoGPT": (
+        "step 20: train loss 4.0, val loss 4.1\niter 20: loss 2.98, time 1099.34ms",
+        {"loss": 2.98, "eval_loss": 4.1, "step_time_s": 1.09934},
+    ),
+    "own: epochs on lines of their own": (
+        "Epoch 1/3\nstep 30/30 loss 2.9\nEpoch 2/3\nstep 10/30 loss 2.8",
+        {"step": 40, "attempt": 1},
+    ),
+    "own: fractions of an epoch": (
+        "epoch 0.1 step 1 loss 3\nepoch 0.2 step 1 loss 2\nepoch 0.3 step 2 loss 1",
+        {"step": 2},
+    ),
+    "own: ranks in blocks": (
+        "".join(f"rank {rank} step {step} loss {rank + 2}\n" for rank in (0, 1) for step in (1, 2, 3)),
+        {"step": 3, "loss": 2, "attempt": 1},
+    ),
+    "own: a resume in a later epoch": (
+        "epoch 0 step 30/30 loss 3\nepoch 1 step 10/30 loss 2\nKilled\nResuming from a.pt\nepoch 1 step 10/30 loss 1",
+        {"step": 40, "loss": 1, "attempt": 2},
+    ),
+    "own: bars from epoch 1, and a validation's": (
+        "".join(
+            bar(n, 2, f"Epoch 1 [{phase}]: ", f"loss={loss + n}")
+            for phase, loss in (("Train", 3), ("Val", 9))
+            for n in (1, 2)
+        ),
+        {"step": 2, "loss": 5},
+    ),
+    "FlagAI's NAN": (" iteration 30/ 2400 | learning rate 6.6E-05 | loss NAN |", {"step": 30, "lr": 6.6e-05}),
+    "own: Chinese": ("第12步，损失：2.5，学习率：1e-4", {"step": 12, "loss": 2.5, "lr": 1e-4}),
     "own: a tensor": ("INFO step 4 loss tensor(1.25, device='cuda:0') grad norm nan", {"step": 4, "loss": 1.25}),
     "own: validation": (
         "step: 10  loss: 2.5  tps: 12,345\nvalidate step: 10  loss: 2.75",
@@ -271,6 +320,58 @@ def test_a_resumed_trainer_with_no_bar(parse):
     run = parse(block + first + block + "  Continuing training from global step 40\n" + second)
     assert column(run, "step") == list(range(10, 71, 10))
     assert column(run, "attempt") == [1] * 4 + [2] * 3
+
+
+def training(total, last, before=lambda n: "", first=1):
+    """A Trainer's bar, with a dict every ten steps."""
+    logged = {
+        n: before(n) + ERASE + trainer_dict(n, round(n / total, 4), grad_norm=1.5) + bar(n, total)
+        for n in range(10, last + 1, 10)
+    }
+    return bar(0, total, rate=None) + "".join(bar(n, total) + logged.get(n, "") for n in range(first, last + 1))
+
+
+def test_llama_factory_prints_each_dict_twice(parse):
+    run = parse(training(30, 30, lambda n: "[INFO] callbacks:157 >> " + trainer_dict(n, round(n / 30, 2))))
+    assert column(run, "step") == [10, 20, 30] and column(run, "grad_norm") == [1.5] * 3
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        bar(0, 3, rate=None) + bar(3, 3) + "\n{'eval_loss': 3.5, 'eval_runtime': 1.0}\n",
+        bar(0, 30, rate=None) + "\n" + bar(0, 3, rate=None) + "\x1b[A" + ERASE + "{'eval_loss': 3.5, 'epoch': 0}\n",
+    ],
+)
+def test_an_evaluation_before_training_is_at_step_0(parse, opening):
+    run = parse(opening + training(30, 30))
+    assert column(run, "step") == [0, 10, 20, 30] and column(run, "eval_loss")[0] == 3.5
+
+
+@pytest.mark.parametrize(
+    ("second", "attempts"),
+    [("\n" + training(50, 20), [2, 2]), ("\nKilled\n" + training(30, 30, first=21), [1, 1, 2])],
+)
+def test_a_trainer_that_starts_again_with_no_banner(parse, second, attempts):
+    run = parse(training(30, 24) + second)
+    assert column(run, "attempt") == attempts and column(run, "step") == [10, 20, 30][: len(attempts)]
+
+
+def test_fp16_warm_up_is_no_nan_and_a_loss_stuck_at_0_gets_a_note(parse):
+    text = trainer_dict(1, 0.1, grad_norm=math.nan, learning_rate=0)
+    summary = summarise(parse(text + "".join(trainer_dict(3000, n / 10) for n in (2, 3, 4))))
+    assert summary.events == [] and "exactly 0" in summary.notes[0]
+
+
+def test_a_load_that_the_first_step_overtakes_is_no_restart(parse):
+    (attempt,) = parse(header() + steps(5, 5) + loaded(4) + steps(6, 7)).attempts
+    assert attempt.told.loaded == 4
+
+
+def test_a_conversion_after_training_does_not_reopen_the_run(parse):
+    done = "[after training is done] datetime: 2025-03-01 10:20:00\n"
+    run = parse(header() + steps(1, 2) + done + "+ torchrun --nproc_per_node 1 convert.py\n")
+    assert (len(run.attempts), run.config["world_size"]) == (1, 8)
 
 
 def test_other_messages_that_erase_the_bar_do_not_shift_the_steps(parse):

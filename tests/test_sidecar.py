@@ -82,7 +82,7 @@ def test_logs_that_appear_later_are_followed_and_a_bad_one_stops_no_other(tmp_pa
 def test_a_store_that_cannot_be_written_is_caught_up_with_later(tmp_path, store, spawn):
     log = write(tmp_path / "train.log", header() + steps(1, 3))
     watcher = spawn(*TRAINHUB, "watch", log, stderr=subprocess.PIPE, text=True)
-    until(lambda: has_step(store, "train", 3))
+    until((store.folder("train") / "manifest.spare").exists)  # the last write of the first reading
     limit = psutil.Process(watcher.pid).rlimit
     limit(psutil.RLIMIT_FSIZE, (0, psutil.RLIM_INFINITY))  # every write fails, even root's
     append(log, steps(4, 6))

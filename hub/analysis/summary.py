@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from hub import wording
 from hub.analysis import attempts, incidents, speed
 from hub.analysis.cause import Cause
@@ -121,6 +123,11 @@ def _advice(run: Run, brief: Overview, rows: Frame) -> list[str]:
     if brief.latest["loss"] is None and not (brief.pulse.cause and latest.position is None):
         keys = ("no_loss", "no_steps") if len(rows) or latest.position else ("no_steps", "no_loss")
         notes += [latest.advice[key] for key in keys if key in latest.advice][:1]
+    losses = rows["loss"][np.isfinite(rows["loss"])]
+    healthy = np.flatnonzero(losses)
+    fell_to_zero = len(healthy) and healthy[-1] < len(losses) - 2 and losses[healthy[-1]] > 0.01
+    if run.format == "huggingface" and fell_to_zero and not brief.pulse.cause:
+        notes.append("The loss fell to exactly 0 and stayed there, which is how the Trainer prints a NaN loss.")
     if "no_checkpoint" in latest.advice and any(attempt.told.checkpoint for attempt in run.attempts[:-1]):
         notes.append(latest.advice["no_checkpoint"])
     return notes

@@ -46,12 +46,18 @@ def build_timeline(sources: list[Source], facts: Config) -> list[RunAttempt]:
             attempts[-1] = _join(attempts[-1].pieces + following.pieces)
         else:
             attempts.append(following)
+    while len(attempts) > 1 and attempts[-2].told.finished and _is_only_a_launch(attempts[-1].told):
+        attempts.pop()  # a job script goes on to convert or evaluate
     config = from_name(PurePath(sources[0].path).name.removesuffix(".gz").rpartition(".")[0]) if sources else {}
     for number, attempt in enumerate(attempts, 1):
         config = config | attempt.told.config | facts
         attempt.number, attempt.config = number, config
     _mark_abandoned(attempts)
     return attempts
+
+
+def _is_only_a_launch(told: Attempt) -> bool:
+    return not (told.format or told.clues or told.position or told.exit_code) and told.last_row is None
 
 
 @lru_cache(maxsize=50_000)

@@ -154,7 +154,7 @@ class ColossalAI(BarCounter):
         self.evaluating = "eval_loss" not in values
         log.evaluate(line, values)
 
-    @rule("loss", rf"^(?:loss: |average_loss=){NUMBER}(?:, accuracy={NUMBER})?[.\s]*$", cells=TEST_KEYS)
+    @rule("loss", rf"^(?:loss: | *+average_loss=){NUMBER}(?:, accuracy={NUMBER})?[.,\s]*$", cells=TEST_KEYS)
     def evaluation_loss(self, log: Recorder, line: Line, values: Values) -> None:
         if self.evaluating:
             log.evaluate(line, values)

@@ -30,7 +30,7 @@ class FlagAI(Format):
 
     @rule(
         "iteration",
-        r"iteration +(?P<step>\d{1,12})/ *(?P<_total>\d{1,12}) \|(?=.{0,120}\| loss (?:[\d-]|nan|inf))"
+        r"iteration +(?P<step>\d{1,12})/ *(?P<_total>\d{1,12}) \|(?=.{0,120}\| loss (?i:[\d-]|nan|inf))"
         r"(?P<cells>[^\[]*)",
         cells=KEYS,
     )

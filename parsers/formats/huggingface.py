@@ -46,11 +46,14 @@ def _bar_slots(line: Line, match: re.Match[str]) -> list[Slot]:
     return frame_slots(line.frame)
 
 
-def _is_copy(values: Values, earlier: Values) -> bool:
-    """Older versions print each dict on every node, and LLaMA-Factory logs a shorter one of its own."""
-    loss = values.get("loss", values.get("eval_loss"))
-    compared = values if values.keys() == earlier.keys() else ("loss", "eval_loss", "epoch")
-    return bool(loss) and all(values.get(name) == earlier.get(name) for name in compared)
+def _is_copy(values: Values, earlier: Values, *, erased: bool) -> bool:
+    """Older versions print each dict on every node, and LLaMA-Factory logs one of its own, rounded otherwise."""
+    name = "loss" if "loss" in values else "eval_loss"
+    if values.keys() == earlier.keys():
+        return not erased and bool(values.get(name)) and values == earlier
+    same_loss = math.isclose(values.get(name, math.nan), earlier.get(name, math.nan), rel_tol=6e-4, abs_tol=1e-4)
+    same_epoch = math.isclose(values.get("epoch", 0), earlier.get("epoch", 0), rel_tol=6e-4, abs_tol=0.0051)
+    return same_loss and same_epoch and math.isclose(values.get("lr", 0), earlier.get("lr", 0), rel_tol=6e-4)
 
 
 @dataclass
@@ -67,6 +70,8 @@ class Trainer(Format):
     evaluating: bool = False
     erased: bool = False
     since_frame: int = 0  # dicts since its last frame
+    # The plain bar that is being drawn instead: its first line and offset, total, count, and whether it was erased.
+    rival: list[Any] | None = None
     # Marks as [step, seconds a step], and dicts as [values, line, offset, arrival], each waiting for the other.
     marks: list[list[Any]] = field(default_factory=list)
     eval_marks: list[int] = field(default_factory=list)
@@ -90,12 +95,19 @@ class Trainer(Format):
     @rule("", "^", on="erase", role=Role.ERASE)
     def erase(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         self.erased = self.erased or self.evaluating or not self.on_other_bar
+        if self.rival:
+            self.rival[-1] = True
 
     @rule("%", _BAR, on="frame", cells=_bar_slots, role=Role.TICK)
     def bar(self, log: Recorder, line: Line, values: Values) -> None:
         frame = line.frame
         assert frame is not None
+        if self.seen and log.has_failed and not (frame.count or frame.timed or frame.nested or frame.label):
+            log.start_anew(line)
         self.on_other_bar = not self._is_training_bar(log, frame)
+        began = self.rival[:2] if self.rival and self.rival[2] == frame.total else [line.number, line.offset]
+        plain = self.on_other_bar and not (frame.nested or frame.label)
+        self.rival = [*began, frame.total, frame.count, False] if plain else None
         if self.on_other_bar:
             self.evaluating |= frame.count == 0 and self.count is not None
             return
@@ -108,9 +120,19 @@ class Trainer(Format):
         self.total, self.count = frame.total, frame.count
         if frame.count and (self.erased or (redrawn and not self.numbering)):
             self._mark(log, frame.count, values.get("step_time_s") if frame.count >= self.trusted_from else None)
+        elif self.erased and not frame.count:  # an evaluation before the first step
+            self.evaluating = False
         self.erased, self.since_frame = False, 0
         log.tick(line, frame.count, anew=anew)
         log.attempt.advice["no_loss"] = _ADVICE
+
+    def _follow_rival(self, log: Recorder) -> None:
+        """Only a training bar is erased for a training dict, so another job has begun, with nothing to announce it."""
+        assert self.rival is not None
+        number, offset, total, count, _ = self.rival
+        if self.seen and not self.marks and 0 < count < (total or 0):  # else a buffer's burst, in an evaluation
+            log.start_anew(Line("", number, offset))
+            self.total, self.count, self.erased = total, count, True
 
     def _is_training_bar(self, log: Recorder, frame: Frame) -> bool:
         if frame.nested or frame.label.startswith(("Val", "Eval")) or log.attempt.finished:
@@ -146,7 +168,11 @@ class Trainer(Format):
             return
         values = evaluation or values
         epoch = values.get("epoch", 0.0)
-        if not self.erased and any(_is_copy(values, earlier) for earlier in self.last_dicts):
+        if not evaluation and self.rival and self.rival[-1]:
+            self._follow_rival(log)
+        if any(_is_copy(values, earlier, erased=self.erased) for earlier in self.last_dicts):
+            if self.waiting and self.waiting[-1][0] == self.last_dicts[-1] and len(self.last_dicts) == 1:
+                self.waiting[-1][0] = self.last_dicts[-1] | values
             return
         self.last_dicts = [*self.last_dicts[-3:], values] if line.prefix else [values]
         if evaluation:
@@ -154,7 +180,7 @@ class Trainer(Format):
         else:
             self._count(log, line, epoch)
         self.since_frame += 1
-        log.progress.begun = True
+        log.progress.begun |= bool(epoch or not evaluation)
         log.recognise()
         self.waiting.append([values, line.number, line.offset, line.arrival, line.prefix])
         if not self.erased:
@@ -167,7 +193,7 @@ class Trainer(Format):
         log.problem(UNREADABLE, line)
 
     def _count(self, log: Recorder, line: Line, epoch: float) -> None:
-        if self.epochs and epoch < self.epochs[-1][1] - 0.011 and self.count is None:
+        if self.epochs and epoch < self.epochs[-1][1] - (0 if log.has_failed else 0.011) and self.count is None:
             self.close(log)  # the job started again, with nothing to announce it
             self.seen, self.numbered, self.epochs, self.anchors, self.numbering = 0, 0, [], [], None
         if not self.seen:
@@ -191,10 +217,18 @@ class Trainer(Format):
     def _is_late(self, values: Values, step: int) -> bool:
         return len(self.marks) > 1 and step > self._expected(values)[1]
 
+    def _is_opening_evaluation(self, values: Values) -> bool:
+        if "loss" in values or self.numbered or self.eval_marks or values.get("epoch"):
+            return False
+        # An epoch of 0 may only be rounded, but then the bar has moved on, or there is none.
+        return "epoch" not in values or (self.count is not None and not (self.evaluating and self.count))
+
     def _pair(self, log: Recorder) -> None:
         while self.waiting:
             values = self.waiting[0][0]
-            if self.numbering:
+            if self._is_opening_evaluation(values):
+                self._emit(log, log.attempt.loaded or 0, None)
+            elif self.numbering:
                 self.numbered += "loss" in values
                 self._emit(log, Numbering(*self.numbering).step(self.numbered) if "loss" in values else None, None)
             elif "loss" not in values:

@@ -43,6 +43,8 @@ class NeMo(Format):
             step = values["_in_epoch"]  # exact, where global_step has four digits
         if log.step(line, step, values):
             log.configure({"total_steps": values["_total"] + 1, "global_batch_size": values.get("global_batch_size")})
+            if step > values["_total"] + 1:  # so that was the length of an epoch
+                log.attempt.config.pop("total_steps", None)
 
     @rule("reduced_train_loss=", on="frame")
     def bar(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
