@@ -9,6 +9,7 @@ from parsers.base import Format, Level
 from parsers.clean import Line
 from parsers.config import storable
 from parsers.masking import mask_text
+from parsers.nan import has_bad_norm, note_nan
 from parsers.records import Attempt, Batch, Clue, Config, Problem
 from parsers.schema import ARRIVAL, COLUMNS, COUNTS, Values, is_count, row_flags
 
@@ -20,7 +21,6 @@ _TEXT = 400
 _RECENT_EVENTS = 16
 _MAX_CLUES = 40
 _SILENCE = 30_000_000  # microseconds
-_NAN_REMEDY = "Stop the job and rewind to a checkpoint before this step; try bf16 or a lower lr, and check the data."
 
 
 def excerpt(text: str, start: int = 0) -> str:
@@ -378,25 +378,10 @@ class Recorder:
             self.clock(int(time))
         attempt.last_step, attempt.finished = step, attempt.finished and step <= (attempt.position or 0)
         self.tick(line, step)
-
-        bad_norm = not math.isfinite(row.get("grad_norm", 0))
-        bad_loss = hidden_nan or (
-            loss is not None and (math.isnan(loss) or (math.isinf(loss) and not progress.overflowed))
-        )
         # The Hugging Face Trainer leaves NaN out of its mean, which then reads 0.
-        progress.zero_losses = progress.zero_losses + 1 if loss == 0 and bad_norm else 0
-        # While fp16's loss scale comes down from its start, steps are skipped and the lr stays 0.
-        explained = progress.overflowed or row.get("lr") == 0
-        if bad_loss or progress.zero_losses or (bad_norm and not explained):
+        progress.zero_losses = progress.zero_losses + 1 if loss == 0 and has_bad_norm(row) else 0
+        if note_nan(attempt, line, row, hidden=hidden_nan, overflowed=progress.overflowed, zeros=progress.zero_losses):
             self.event("nan", line, step)
-        if bad_loss or progress.zero_losses:
-            message = f"The loss is NaN from step {step}" + ("" if loss and bad_loss else ", though the log hides it")
-            attempt.silent_nan = attempt.silent_nan or Clue(
-                "nan", "root", message, _NAN_REMEDY, line.number, line.offset, step, blames=False
-            )
-            attempt.silent_nan.role = "root" if bad_loss or progress.zero_losses > 1 else "echo"
-        elif loss and math.isfinite(loss):
-            attempt.silent_nan = None
         progress.overflowed = False
 
 

@@ -357,6 +357,10 @@ def test_a_trainer_that_starts_again_with_no_banner(parse, second, attempts):
     assert column(run, "attempt") == attempts and column(run, "step") == [10, 20, 30][: len(attempts)]
 
 
+def test_a_trainer_that_died_before_its_first_dict_is_an_attempt(parse):
+    assert column(parse(training(30, 2) + "\nKilled\n" + training(30, 10)), "attempt") == [2]
+
+
 def test_fp16_warm_up_is_no_nan_and_a_loss_stuck_at_0_gets_a_note(parse):
     text = trainer_dict(1, 0.1, grad_norm=math.nan, learning_rate=0)
     summary = summarise(parse(text + "".join(trainer_dict(3000, n / 10) for n in (2, 3, 4))))

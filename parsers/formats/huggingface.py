@@ -102,7 +102,8 @@ class Trainer(Format):
     def bar(self, log: Recorder, line: Line, values: Values) -> None:
         frame = line.frame
         assert frame is not None
-        if self.seen and log.has_failed and not (frame.count or frame.timed or frame.nested or frame.label):
+        opens = not (frame.count or frame.timed or frame.nested or frame.label)
+        if opens and self.count is not None and log.has_failed:
             log.start_anew(line)
         self.on_other_bar = not self._is_training_bar(log, frame)
         began = self.rival[:2] if self.rival and self.rival[2] == frame.total else [line.number, line.offset]
