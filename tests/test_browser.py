@@ -178,7 +178,6 @@ def test_login_and_the_prefix_behind_nginx(page, serve, spawn, nginx, log, tmp_p
     page.expected.append("401")
     for port in ports:
         until(lambda port=port: get(f"http://127.0.0.1:{port}/team/hub/healthz")[0] == 200)
-        page.context.clear_cookies()
         page.goto(f"http://127.0.0.1:{port}/team/hub/?log=1")
         for token, shown in (("wrong", "That is not the token"), ("sesame", "Runs")):
             page.locator("#token").fill(token)
@@ -188,6 +187,20 @@ def test_login_and_the_prefix_behind_nginx(page, serve, spawn, nginx, log, tmp_p
         page.get_by_role("link", name="train", exact=True).click()
         page.wait_for_url("**/team/hub/run?run=train")
         assert wait_for(page, f"{LOSS}.data[0].x.length == 100")
+        page.context.clear_cookies()
+        expect(page.locator("#token")).to_be_visible()
+
+
+def test_a_page_says_when_it_has_lost_its_server_and_then_catches_up(page, serve, log):
+    page.expected += ["ERR_INTERNET_DISCONNECTED", "did not respond"]
+    page.goto(serve(log) + "/run?run=train")
+    wait_for(page, f"{LOSS}.data[0].x.length == 100")
+    page.context.set_offline(True)
+    expect(page.locator("html")).to_have_class("offline")
+    append(log, step_line(101))
+    page.context.set_offline(False)
+    assert wait_for(page, f"{LOSS}.data[0].x.length == 101")
+    expect(page.locator("html")).not_to_have_class("offline")
 
 
 def test_a_hostile_name_and_log_stay_text_on_every_page_and_in_the_report(page, serve, store, log, tmp_path):

@@ -5,6 +5,20 @@
   const named = new URLSearchParams(location.search).get("run");
   if (named && location.pathname.endsWith("/run")) document.title = `${named} · trainhub`;
 
+  // A page that has lost its server must not go on looking live.
+  const plainFetch = window.fetch;
+  window.fetch = async (...request) => {
+    let response;
+    try {
+      response = await plainFetch(...request);
+    } finally {
+      root.classList.toggle("offline", !response || response.status >= 502);
+    }
+    if (response.status !== 401) return response;
+    location.reload(); // to the login form
+    return new Promise(() => {});
+  };
+
   const dash = (window.dash_clientside = window.dash_clientside || {});
   const base = () => JSON.parse(document.getElementById("_dash-config").textContent).requests_pathname_prefix;
   const triggers = () => dash.callback_context.triggered.filter((t) => t.prop_id.startsWith("{"));
