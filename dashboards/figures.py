@@ -78,11 +78,7 @@ def chart_metrics(curves: Curves, runs: list[Run], view: View, *, difference: bo
 def figure(curves: Curves, briefs: list[Overview], metric: str, view: View, summary: Summary | None = None) -> Figure:
     """With a summary, the one run's events are marked."""
     runs = [brief.run for brief in briefs]
-    notes = {
-        phrases.provenance(metric, brief.speed.derived, brief.run.estimated)
-        for brief in briefs
-        if curves.has(brief.run, metric)
-    }
+    notes = {phrases.provenance(metric, brief.run, brief.speed) for brief in briefs if curves.has(brief.run, metric)}
     note = ("partly " if "" in notes and len(notes) > 1 else "") + " or ".join(sorted(notes - {""}))
     traces: list[dict[str, Any]] = []
     palette, most = colours([run.name for run in runs]), max(_POINTS // max(len(runs) // 2, 1), 300)

@@ -71,7 +71,7 @@ class Recorder:
 
     @property
     def has_failed(self) -> bool:
-        return any(not clue.survived for clue in self.attempt.clues)
+        return self.attempt.has_failed
 
     def step(
         self,

@@ -79,6 +79,11 @@ class Attempt:
         return vars(self) | {"clues": [vars(c) for c in self.clues], "silent_nan": nan and vars(nan)}
 
     @property
+    def has_failed(self) -> bool:
+        """Whether there is a clue that no step has followed."""
+        return any(not clue.survived for clue in self.clues)
+
+    @property
     def is_training(self) -> bool:
         """Whether anything shows that a training job wrote this."""
         return bool(self.format or self.markers or self.clues or self.finished or self.position or self.exit_code)

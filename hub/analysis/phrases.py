@@ -6,7 +6,9 @@ from hub import wording
 from hub.analysis.attempts import AttemptStory
 from hub.analysis.cause import Cause
 from hub.analysis.load import Load
+from hub.analysis.speed import Speed, estimates
 from hub.analysis.summary import Summary
+from hub.store.reader import Run
 from parsers.config import CANONICAL
 
 TIME_NAMES = {"useful": "useful", "redone": "redone", "down": "down", "startup": "start-up", "other": "other"}
@@ -45,15 +47,15 @@ def cause_title(cause: Cause) -> str:
     )
 
 
-def provenance(column: str, derived: list[str], estimated: dict[str, str]) -> str:
+def provenance(column: str, run: Run, speed: Speed) -> str:
     """Says so where a figure is not the log's own."""
-    if column in estimated or (column in derived and "step_time_s" in estimated):
+    if column in estimates(run, speed):
         return "estimated"
-    return "derived" if column in derived else ""
+    return "derived" if column in speed.derived else ""
 
 
 def mark(summary: Summary, column: str) -> str:
-    return provenance(column, summary.speed.derived, summary.estimated)
+    return provenance(column, summary.run, summary.speed)
 
 
 def speed_lines(summary: Summary) -> list[str]:

@@ -5,6 +5,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from hub.store.files import fresh_status
+
 MANIFESTS = "manifests"
 _COARSEST_CLOCK_S = 2.0  # two changes this close may leave a folder with the same time
 Stamp = tuple[int, ...]
@@ -37,14 +39,9 @@ class Stamper:
 
     def stamp(self, folder: str) -> Stamp | None:
         try:
-            # Opening makes NFS ask the server; a bare stat may answer from its cache.
-            descriptor = os.open(f"{folder}/{MANIFESTS}", os.O_RDONLY | os.O_DIRECTORY)
+            status = fresh_status(f"{folder}/{MANIFESTS}")
         except (FileNotFoundError, NotADirectoryError):
             return None
-        try:
-            status = os.fstat(descriptor)
-        finally:
-            os.close(descriptor)
         signature, look = (status.st_ino, status.st_mtime_ns), self._looks.get(folder)
         if not (look and look.signature == signature and look.settled):
             now = time.monotonic()

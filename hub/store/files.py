@@ -30,6 +30,15 @@ def _synced(path: Path) -> Iterator[IO[bytes]]:
         raise
 
 
+def fresh_status(path: str) -> os.stat_result:
+    """Opening makes NFS ask the server; a bare stat may answer from its cache."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     # Some network file systems refuse this, having made the entry durable already.
     with contextlib.suppress(OSError):

@@ -125,7 +125,7 @@ def _same_launch(earlier: RunAttempt, later: RunAttempt) -> bool:
         return True  # a job's .out and .err
     if a.first_step is not None and (b.loaded or 0) >= a.first_step:
         return False
-    ended = a.finished or any(not clue.survived for clue in a.clues)
+    ended = a.finished or a.has_failed
     # With no clock, a job of its own would have begun as the leading node did.
     if b.markers and a.markers and ended and (gap is not None or (b.first_step is not None and not a.leads)):
         return gap is not None and gap <= 0

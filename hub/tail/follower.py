@@ -6,7 +6,6 @@ Bytes that are overwritten before they are read are lost. Nothing here sleeps.
 
 import contextlib
 import copy
-import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from hub.errors import HubError, NotALog, RunDamaged, StoreUnwritable, unreadable
+from hub.store.files import fresh_status
 from hub.store.folder import Store
 from hub.store.manifest import Manifest, Part, Source
 from hub.store.reader import Run
@@ -105,10 +105,7 @@ class Follower:
 
     def _poll_path(self, path: str, budget: int | None) -> None:
         try:
-            # Opening makes NFS ask the server; a bare stat may answer from its cache.
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-            status = os.fstat(descriptor)
-            os.close(descriptor)
+            status = fresh_status(path)
             signature = (status.st_ino, status.st_size, status.st_mtime_ns)
             if self._seen.get(path) == signature:
                 return

@@ -136,4 +136,4 @@ def formats(formats: FormatsOption = None, json: JsonOption = False) -> None:
     if json:
         print(to_json(known, 2))
     else:
-        console().print(table(["format", "from", "reads"], [list(entry.values()) for entry in known]))
+        console().print(table(["format", "from", "reads"], [list(entry.values()) for entry in known], wrap="reads"))

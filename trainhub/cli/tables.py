@@ -33,8 +33,11 @@ def text(content: object, style: str = "") -> Text:
     return Text(wording.printable(str(content)), style)
 
 
-def table(heads: Sequence[str], rows: Sequence[Sequence[object]], spare: Sequence[str] = ()) -> Group:
-    """Nothing is cropped. To fit the terminal, `spare` columns go, and then the rest are dealt into several blocks."""
+def table(heads: Sequence[str], rows: Sequence[Sequence[object]], spare: Sequence[str] = (), wrap: str = "") -> Group:
+    """Nothing is cropped. To fit the terminal, `spare` columns go, and then the rest are dealt into several blocks.
+
+    The column `wrap` holds prose, which is wrapped instead.
+    """
     room = console().width + _GAP
     widths = {
         index: _GAP + max(text(cell).cell_len for cell in [head, *(row[index] for row in rows)])
@@ -47,8 +50,7 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[object]], spare: Sequenc
     first, *others = widths or [0]
     blocks = [[first]]
     for index in others:
-        wraps = heads[index] == "reads"
-        if len(blocks[-1]) > 1 and not wraps and sum(widths[i] for i in [*blocks[-1], index]) > room:
+        if len(blocks[-1]) > 1 and heads[index] != wrap and sum(widths[i] for i in [*blocks[-1], index]) > room:
             blocks.append([first])
         blocks[-1].append(index)
     return Group(*[part for block in blocks for part in ("", _block(heads, rows, block))][1:])
