@@ -198,10 +198,10 @@ def _add_runs(app: Dash, hub: state.State) -> None:
     )
     def list_runs(_: int, shown: int) -> tuple[Any, ...]:
         rows = grids.run_rows(hub, hub.listings(shared=True))
-        if _digest(rows) == shown:
+        if (digest := _digest(rows)) == shown:
             raise PreventUpdate
         tally = " · ".join(f"{count} {status}" for status, count in Counter(row["status"] for row in rows).items())
-        return rows, grids.grid_size(len(rows)), tally, not rows, bool(rows), _digest(rows)
+        return rows, grids.grid_size(len(rows)), tally, not rows, bool(rows), digest
 
 
 def _add_run(app: Dash, hub: state.State) -> None:

@@ -123,14 +123,17 @@ def _advice(run: Run, brief: Overview, rows: Frame) -> list[str]:
     if brief.latest["loss"] is None and not (brief.pulse.cause and latest.position is None):
         keys = ("no_loss", "no_steps") if len(rows) or latest.position else ("no_steps", "no_loss")
         notes += [latest.advice[key] for key in keys if key in latest.advice][:1]
-    losses = rows["loss"][np.isfinite(rows["loss"])]
-    healthy = np.flatnonzero(losses)
-    fell_to_zero = len(healthy) and healthy[-1] < len(losses) - 2 and losses[healthy[-1]] > 0.01
-    if run.format == "huggingface" and fell_to_zero and not brief.pulse.cause:
+    if run.format == "huggingface" and not brief.pulse.cause and _fell_to_zero(rows):
         notes.append("The loss fell to exactly 0 and stayed there, which is how the Trainer prints a NaN loss.")
     if "no_checkpoint" in latest.advice and any(attempt.told.checkpoint for attempt in run.attempts[:-1]):
         notes.append(latest.advice["no_checkpoint"])
     return notes
+
+
+def _fell_to_zero(rows: Frame) -> bool:
+    losses = rows["loss"][np.isfinite(rows["loss"])]
+    healthy = np.flatnonzero(losses)
+    return bool(len(healthy) and healthy[-1] < len(losses) - 2 and losses[healthy[-1]] > 0.01)
 
 
 def warnings(run: Run, *, lines: bool = True) -> list[str]:

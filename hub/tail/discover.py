@@ -16,8 +16,8 @@ _SKIPPED_FOLDER = re.compile(
 )
 _NOT_LOGS = frozenset(
     ".pt .pth .bin .ckpt .safetensors .distcp .npy .npz .pkl .h5 .idx .arrow .parquet .model .onnx .gguf .tar .zip "
-    ".tgz "
-    ".so .pyc .py .ipynb .sh .sbatch .slurm .yaml .yml .toml .md .rst .html .csv .tsv .png .jpg .pdf .lock .tmp".split()
+    ".tgz .so .pyc .py .ipynb .sh .sbatch .slurm .yaml .yml .toml .md .rst .html .csv .tsv .png .jpg .pdf .lock "
+    ".tmp".split()
 )
 _SURELY_LOG = re.compile(r"\.(?:log|out|err)\b|(?:^|[._-])log(?:[._-]|$)")
 _MAGIC = re.compile(r"[*?[]")
@@ -107,8 +107,11 @@ def _jobs(files: dict[str, tuple[str, bool]]) -> list[Job]:
         rivals.setdefault(job.names[0], []).append(job)
     for group in (group for group in rivals.values() if len(group) > 1):
         taken, ranks = Counter(name for job in group for name in job.names), list(map(_likeness, group))
-        for job, rank in zip(group, ranks, strict=True):
-            if rank < max(ranks) or ranks.count(rank) > 1:  # but train.log need not yield to a train.json
+        best = max(ranks)
+        # But train.log need not yield to a train.json.
+        keeper = group[ranks.index(best)] if ranks.count(best) == 1 else None
+        for job in group:
+            if job is not keeper:
                 job.names = [name for name in job.names if taken[name] == 1] or job.names
     return list(jobs.values())
 

@@ -50,8 +50,10 @@ def _chosen(runs: list[str] | None, every: bool, store: str | None, formats: lis
         raise HubError("No run was given; name one or more, or give --all.")
     hub = open_store(store)
     found = {run.name: run for run in find_runs(runs or [], store, formats)}
-    listings = Catalogue(hub).listings() if every else []
-    found |= {row["name"]: hub.run(row["name"]) for row in listings if "error" not in row and row["name"] not in found}
+    catalogue = Catalogue(hub)
+    listings = catalogue.listings() if every else []
+    for name in (row["name"] for row in listings if "error" not in row):
+        found.setdefault(name, catalogue.get(name).run)
     if found:
         yield list(found.values())
     if damage := [row["error"] for row in listings if "error" in row]:
