@@ -1,9 +1,11 @@
 """What several test files need: log lines, the command line, and waiting."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
+import textwrap
 import time
 import urllib.error
 import urllib.request
@@ -146,3 +148,15 @@ def get(url, **headers):
 def get_json(url, **headers):
     status, body = get(url, **headers)
     return json.loads(body) if status == 200 else None
+
+
+def plugin(site, name, source):
+    """Put a module with a class `Plugin` where Python finds it as an installed package. Returns the environment."""
+    write(site / f"{name}.py", textwrap.dedent(source))
+    write(site / f"{name}-1.dist-info" / "METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+    write(site / f"{name}-1.dist-info" / "entry_points.txt", f"[trainhub.parsers]\n{name} = {name}:Plugin\n")
+    return os.environ | {"PYTHONPATH": str(site)}
+
+
+def parsed(*arguments, **options):
+    return json.loads(cli("parse", *arguments, **options).stdout)

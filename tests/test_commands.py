@@ -238,3 +238,13 @@ def test_help_and_the_job_wrapper_load_nothing_heavy():
     script = "import sys, trainhub.cli, hub.tail.tee; print(*sys.modules)"
     loaded_modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not re.findall(r"\b(?:numpy|pyarrow|pandas|dash|duckdb|tensorboard)\b", loaded_modules)
+
+
+@pytest.mark.xfail(strict=True)
+@pytest.mark.parametrize("method", ["steps", "events", "show"])
+@pytest.mark.parametrize("reference", ["seed*", "logs"])
+def test_the_api_refuses_several_runs_where_it_needs_one(tmp_path, method, reference):
+    hub = trainhub.open()
+    hub.ingest(*(write(tmp_path / "logs" / f"seed{seed}.log", steps(1, 3)) for seed in (1, 2)))
+    with pytest.raises(trainhub.HubError, match="holds 2 runs"):
+        getattr(hub, method)(reference)

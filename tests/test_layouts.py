@@ -453,3 +453,18 @@ def test_secrets_are_masked_in_config_and_events(parse):
 def test_nan_stays_apart_from_null(parse):
     losses = column(parse("step 1 loss nan\nstep 2 val loss 3\n"), "loss")
     assert math.isnan(losses[0]) and losses[1] is None
+
+
+@pytest.mark.xfail(strict=True)
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "| step: {} | loss: 2.3 | lr: 0.001 |",
+        "iteration {}/1000 | train loss 2.3",
+        "iteration {}/1000 | train loss 2.3 | lr 0.001 |",
+    ],
+)
+def test_a_line_that_only_resembles_a_frameworks_goes_to_the_general_reader(parse, layout):
+    run = parse("".join(layout.format(step) + "\n" for step in (1, 2, 3)))
+    assert (run.format, column(run, "step"), column(run, "loss")) == ("generic", [1, 2, 3], [2.3] * 3)
+    assert not run.manifest.sources[0].problems

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, cli, steps, write
+from support import ROOT, append, cli, column, parsed, plugin, steps, write
 
 from parsers.registry import load_registry
 
@@ -78,3 +78,62 @@ def test_an_installed_plugin_reads_and_a_broken_one_is_named_and_skipped(tmp_pat
     ]
     assert "The plug-in bad " in done.stderr and "faulty:Faulty fail (ZeroDivisionError)" in done.stderr
     assert "trainhub-torchtitan" in cli("formats", env=environment).stdout
+
+
+def ticks(first, last):
+    return "".join(f"tick {step} xent: 16.0\n" for step in range(first, last + 1))
+
+
+TICK = r"""@trainhub.rule("tick", r"tick (?P<step>\d+) (?P<cells>.*)", cells=trainhub.Table({"xent": "loss"}), role=trainhub.Role.STEP)"""
+
+
+@pytest.mark.xfail(strict=True)
+def test_a_plugins_handler_runs_for_every_line_of_a_long_log(tmp_path):
+    source = f"""
+        import trainhub
+        class Plugin(trainhub.Format):
+            name = "eighth"
+            {TICK}
+            def step(self, log, line, values):
+                log.step(line, values["step"], values | {{"loss": values["loss"] / 8}})
+    """
+    found = parsed(write(tmp_path / "a.log", ticks(1, 5000)), env=plugin(tmp_path / "site", "eighth", source))
+    assert [row["loss"] for row in found["steps"]] == [2] * 5000
+
+
+@pytest.mark.xfail(strict=True)
+def test_a_plugin_may_use_pandas(tmp_path):
+    source = f"""
+        import pandas, pyarrow, trainhub
+        class Plugin(trainhub.Format):
+            name = "framed"
+            {TICK}
+            def step(self, log, line, values):
+                log.step(line, values["step"], {{"loss": pyarrow.table({{"a": [1, 2]}}).to_pandas().a.mean()}})
+    """
+    found = parsed(write(tmp_path / "a.log", ticks(1, 1)), env=plugin(tmp_path / "site", "framed", source))
+    assert (found["format"], [row["loss"] for row in found["steps"]]) == ("framed", [1.5])
+
+
+@pytest.mark.xfail(strict=True)
+@pytest.mark.parametrize(
+    "state",
+    ["seen: set[int] = dataclasses.field(default_factory=set)", "def __post_init__(self): self.seen = set()"],
+)
+def test_a_plugin_may_keep_a_set(tmp_path, store, state):
+    source = f"""
+        import dataclasses, trainhub
+        @dataclasses.dataclass
+        class Plugin(trainhub.Format):
+            name = "counter"
+            {state}
+            {TICK}
+            def step(self, log, line, values):
+                self.seen.add(int(values["step"]))
+                log.step(line, values["step"], {{"loss": len(self.seen)}})
+    """
+    environment, log = plugin(tmp_path / "site", "counter", source), write(tmp_path / "a.log", ticks(1, 2))
+    assert cli("ingest", log, write(tmp_path / "unrelated.log", steps(1, 3)), env=environment).stderr == ""
+    append(log, ticks(3, 4))
+    assert cli("ingest", log, env=environment).stderr == ""
+    assert column(store.run("a"), "loss") == [1, 2, 3, 4] and store.run("unrelated").last_step == 3

@@ -317,3 +317,33 @@ def test_a_store_of_format_1_opens_whole_and_can_be_added_to(tmp_path):
     more = write(tmp_path / "next.log", header() + loaded(8) + steps(9, 10, at=pd.Timestamp("2026-01-01")))
     assert not ingest([str(more)], store, Dialect(), run="resumed").errors
     assert column(store.run("resumed"), "step") == list(range(1, 11))
+
+
+def with_a_key_everywhere(saved):
+    source = saved["sources"][0]
+    for table in (saved, source, source["cursor"], source["state"], *source["attempts"], *saved["parts"]):
+        table["from_a_later_release"] = [1]
+    for attempt in source["attempts"]:
+        attempt["clues"] = [clue | {"from_a_later_release": [1]} for clue in attempt["clues"]]
+    return saved
+
+
+@pytest.mark.xfail(strict=True)
+def test_keys_of_a_later_release_are_no_damage_and_are_kept(log, store):
+    append(log, "RuntimeError: CUDA out of memory.\n")
+    manifests = store_logs(store, log).folder / "manifests"
+    latest = max(manifests.iterdir())
+    latest.write_text(json.dumps(with_a_key_everywhere(json.loads(latest.read_text()))))
+    assert json.loads(cli("show", "train", "--json").stdout)["cause"]["kind"] == "cuda_oom"
+    append(log, steps(11, 12))
+    assert column(store_logs(store, log), "step") == list(range(1, 13))
+    saved = json.loads(max(manifests.iterdir()).read_text())
+    assert saved["from_a_later_release"] == saved["sources"][0]["from_a_later_release"] == [1]
+
+
+@pytest.mark.xfail(strict=True)
+def test_the_lock_of_a_later_release_holds(log, store):
+    catch_up(follow(log, store))
+    lock = store.folder("train") / "lock"
+    lock.write_text(json.dumps(json.loads(lock.read_text()) | {"from_a_later_release": 1}))
+    assert f"process {os.getpid()} on" in refusal("ingest", log)
