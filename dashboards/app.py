@@ -14,13 +14,13 @@ from dash.exceptions import PreventUpdate
 
 from dashboards import figures, grids, pages, panels, state
 from dashboards.view import View
-from hub import wording
+from hub.analysis.columns import median
 from hub.analysis.compare import compare
-from hub.analysis.frame import median
 from hub.analysis.overview import by_attention
 from hub.errors import HubError
 from hub.store.reader import Run
-from parsers.schema import METRICS
+from hub.words import spell
+from parsers.model.schema import METRICS
 
 _SHOWN_UNASKED = 6
 _POLICY = (
@@ -178,7 +178,7 @@ def _add_charts(app: Dash, hub: state.State, prefix: str) -> None:
             raise PreventUpdate from None
         file = run.source(source)
         title = [
-            html.Strong(f"{wording.short_path(file.path) if file else run.name}:{line}", className="grow"),
+            html.Strong(f"{spell.short_path(file.path) if file else run.name}:{line}", className="grow"),
             html.Button("Close", id="close-log", className="button"),
         ]
         return [html.Div(title, className="title"), panels.log_lines(run, source, line, offset)]
@@ -241,7 +241,7 @@ def _add_compare(app: Dash, hub: state.State) -> None:
     def tabulate(_: int, names: list[str] | None) -> tuple[Any, ...]:
         runs = _charted(hub, "compare", View.parse(urlencode({"run": names or []}, doseq=True)))
         if not runs:
-            offered = wording.plural(len(hub.listings(shared=True)), "run")
+            offered = spell.plural(len(hub.listings(shared=True)), "run")
             hint = f"Choose two or more of the {offered} above, or tick them on the Runs page."
             return panels.card("Nothing to compare yet", html.P(hint)), None, []
         try:

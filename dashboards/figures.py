@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from dashboards.view import View
-from hub import wording
-from hub.analysis import phrases
 from hub.analysis.compare import loss_difference
 from hub.analysis.overview import Overview
 from hub.analysis.series import Curve, Curves, thin
 from hub.analysis.summary import Summary
 from hub.store.derive import DERIVABLE
 from hub.store.reader import Run
-from parsers.schema import METRICS, Array
+from hub.words import phrases, spell
+from parsers.model.schema import METRICS, Array
 
 Figure = dict[str, Any]
 DIFFERENCE = "loss difference"
@@ -240,7 +239,7 @@ def _marks(curves: Curves, summary: Summary, view: View) -> list[dict[str, Any]]
                     "meta": {"run": summary.run.name},
                     "customdata": [[item["source"], item["line"], item["offset"]] for _, item in placed],
                     "text": [
-                        f"{label} at step {wording.whole(item['step'])}{more}"
+                        f"{label} at step {spell.whole(item['step'])}{more}"
                         for (_, item), more in zip(placed, details, strict=True)
                     ],
                     "hovertemplate": "%{text}<extra></extra>",

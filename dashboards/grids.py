@@ -7,8 +7,8 @@ import dash_ag_grid as ag
 
 from dashboards.state import State
 from dashboards.view import View
-from hub import wording
 from hub.analysis.overview import by_attention
+from hub.words import spell
 
 _OPTIONS = {
     "animateRows": False,
@@ -65,11 +65,11 @@ def run_rows(state: State, listings: list[dict[str, Any]]) -> list[dict[str, Any
                 "updated": get("updated"),
                 "cause": f"{cause['kind']}: {cause['message'][:200]}" if cause else get("error", ""),
                 "text": {
-                    "progress": wording.roughly(wording.progress(step, total), "step" in listing["estimated"]),
-                    "eta": wording.duration(get("eta_s")),
-                    "loss": wording.number(loss),
-                    "tokens": wording.roughly(wording.count(get("tokens_per_s")), rough),
-                    "mfu": wording.roughly(wording.percent(get("mfu")), rough),
+                    "progress": spell.roughly(spell.progress(step, total), "step" in listing["estimated"]),
+                    "eta": spell.duration(get("eta_s")),
+                    "loss": spell.number(loss),
+                    "tokens": spell.roughly(spell.count(get("tokens_per_s")), rough),
+                    "mfu": spell.roughly(spell.percent(get("mfu")), rough),
                 },
             }
         )

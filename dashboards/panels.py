@@ -6,13 +6,12 @@ from typing import Any
 from dash import html
 
 from dashboards.figures import colours
-from hub import wording
-from hub.analysis import phrases
 from hub.analysis.attempts import since_fresh_start
 from hub.analysis.compare import Comparison
 from hub.analysis.summary import Summary
+from hub.sources.excerpts import log_around
 from hub.store.reader import Run
-from hub.tail.context import log_around
+from hub.words import phrases, spell
 
 Node = Any
 _MOST_EVENTS, _MOST_ROWS = 40, 64
@@ -28,7 +27,7 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[Node]], kind: str = "") 
     kept = [
         i
         for i in range(len(heads))
-        if any(not isinstance(row[i], str) or row[i] not in ("", wording.MISSING) for row in body)
+        if any(not isinstance(row[i], str) or row[i] not in ("", spell.MISSING) for row in body)
     ]
     head = html.Thead(html.Tr([html.Th(heads[i]) for i in kept]))
     return html.Div(
@@ -73,30 +72,30 @@ def heading(summary: Summary) -> Node:
     figures = [
         (
             "Step",
-            wording.whole(listing["last_step"]),
+            spell.whole(listing["last_step"]),
             (f"of {total:,}" if total else "")
-            + (f" · ETA {wording.duration(listing['eta_s'])}" if listing["eta_s"] else ""),
+            + (f" · ETA {spell.duration(listing['eta_s'])}" if listing["eta_s"] else ""),
         ),
         (
             "Loss",
-            wording.number(listing["loss"]),
-            "" if listing["lr"] is None else f"lr {wording.number(listing['lr'], 3)}",
+            spell.number(listing["loss"]),
+            "" if listing["lr"] is None else f"lr {spell.number(listing['lr'], 3)}",
         ),
         (
             throughput.replace("_per_", "/").capitalize(),
-            wording.count(getattr(speed, throughput)),
+            spell.count(getattr(speed, throughput)),
             phrases.mark(summary, throughput),
         ),
-        ("Step time", wording.duration(speed.step_time_s), phrases.mark(summary, "step_time_s")),
+        ("Step time", spell.duration(speed.step_time_s), phrases.mark(summary, "step_time_s")),
         (
             "MFU",
-            wording.percent(speed.utilisation.mfu),
+            spell.percent(speed.utilisation.mfu),
             speed.utilisation.note + " (trainhub set)" * bool(missing),
         ),
         (
             "Goodput",
-            wording.percent(summary.goodput),
-            f"of {wording.duration(sum(summary.time.values()))}" + ", estimated" * ("step_time_s" in summary.estimated)
+            spell.percent(summary.goodput),
+            f"of {spell.duration(sum(summary.time.values()))}" + ", estimated" * ("step_time_s" in summary.estimated)
             if summary.time
             else "the log has no clock for it",
         ),
@@ -123,7 +122,7 @@ def verdict(summary: Summary) -> list[Node]:
         where = (
             html.P(
                 [
-                    wording.short_path(cause.path or ""),
+                    spell.short_path(cause.path or ""),
                     " ",
                     _log_link(summary.run, cause.source, cause.line, cause.offset),
                 ],
@@ -155,13 +154,13 @@ def timeline(summary: Summary) -> Node:
             html.Div(
                 className=kind,
                 style={"width": f"{seconds / total:.3%}"},
-                title=f"Attempt {attempt}: {phrases.TIME_NAMES[kind]}, {wording.duration(seconds)}",
+                title=f"Attempt {attempt}: {phrases.TIME_NAMES[kind]}, {spell.duration(seconds)}",
             )
             for kind, attempt, seconds in spans
         ]
         keys = [
             html.Span(
-                [html.I(className=kind), f"{phrases.TIME_NAMES[kind]} {wording.duration(seconds)}"], className="key"
+                [html.I(className=kind), f"{phrases.TIME_NAMES[kind]} {spell.duration(seconds)}"], className="key"
             )
             for kind, seconds in summary.time.items()
             if seconds >= 1
@@ -171,11 +170,11 @@ def timeline(summary: Summary) -> Node:
         rows = (
             [
                 str(story.attempt),
-                wording.moment(story.start),
-                wording.moment(story.end),
+                spell.moment(story.start),
+                spell.moment(story.end),
                 phrases.attempt_steps(story),
-                wording.whole(story.last_checkpoint),
-                wording.whole(story.redone_steps or None),
+                spell.whole(story.last_checkpoint),
+                spell.whole(story.redone_steps or None),
                 phrases.attempt_ending(story),
                 phrases.attempt_changes(story),
             ]
@@ -191,7 +190,7 @@ def happenings(summary: Summary) -> Node:
     items += [event for event in summary.events if event["kind"] not in ("overflow", "nan")][::-1][: _MOST_EVENTS // 2]
     rows = [
         [
-            wording.whole(item["step"]),
+            spell.whole(item["step"]),
             html.Span(item["kind"].replace("_", " "), className=f"kind {item['kind']}"),
             item["text"][:200],
             _log_link(summary.run, item["source"], item["line"], item["offset"]),
@@ -217,7 +216,7 @@ def inspection(summary: Summary) -> Node:
     found = summary.run.attempts[-1].told.inspection if summary.run.attempts else {}
     heads = ["max", "min", "std", "mean", "grad_std", "grad_mean"]
     rows = [
-        [name, row["shape"], *(wording.number(row.get(key)) for key in heads)]
+        [name, row["shape"], *(spell.number(row.get(key)) for key in heads)]
         for name, row in list(found.items())[:_MOST_ROWS]
     ]
     return card("Latest parameter inspection", table(["Name", "Shape", *heads], rows)) if rows else None
@@ -251,7 +250,7 @@ def sweep(comparison: Comparison) -> list[Node]:
 def config_difference(comparison: Comparison) -> Node:
     runs = comparison.runs
     rows = [
-        [key, *(wording.MISSING if run["config"][key] is None else str(run["config"][key])[:120] for run in runs)]
+        [key, *(spell.MISSING if run["config"][key] is None else str(run["config"][key])[:120] for run in runs)]
         for key in list(runs[0]["config"])[:200]
     ]
     return card("Settings that differ", table(["Setting", *(run["name"] for run in runs)], rows)) if rows else None

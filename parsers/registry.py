@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
-from parsers.base import Format
-from parsers.failures import failures_format
+from parsers.engine.rulebook import Rulebook
+from parsers.engine.rules import Format
+from parsers.engine.toml_format import read_format
+from parsers.failures.signatures import Signature, built_in_signatures, read_signature
+from parsers.failures.tracebacks import failures_format
 from parsers.formats import BUILT_IN
 from parsers.formats.deepspeed import DeepSpeed
-from parsers.launch import Launch
-from parsers.rulebook import Rulebook
-from parsers.signatures import Signature, built_in_signatures, read_signature
-from parsers.toml_format import read_format
+from parsers.formats.launchers import Launch
 
 ENTRY_POINTS = "trainhub.parsers"
 T = TypeVar("T")

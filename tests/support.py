@@ -13,10 +13,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from hub.analysis.cause import cause_of
+from hub.ingest.format_choice import FormatChoice
+from hub.ingest.once import ingest, read_log
 from hub.plain import records
 from hub.store.folder import Store
-from hub.tail.dialect import Dialect
-from hub.tail.ingest import ingest, read_log
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -76,7 +76,7 @@ def append(path, text):
 
 
 def read(*paths):
-    return read_log(list(map(str, paths)), Dialect())
+    return read_log(list(map(str, paths)), FormatChoice())
 
 
 def column(run, name, **options):
@@ -97,7 +97,7 @@ def reading(run):
 
 def store_logs(store: Store, *paths, **options):
     """Ingest, and return the first run."""
-    outcome = ingest(list(map(str, paths)), store, Dialect(), processes=1, **options)
+    outcome = ingest(list(map(str, paths)), store, FormatChoice(), processes=1, **options)
     assert not outcome.errors
     return store.run(outcome.runs[0])
 

@@ -11,12 +11,12 @@ import pandas as pd
 import pytest
 from support import SAMPLES, START, case, header, loaded, loss_at, read, saved, step_line, steps, write
 
-from hub import wording
 from hub.analysis import flops, incidents
 from hub.analysis.compare import compare
 from hub.analysis.overview import overview
 from hub.analysis.series import smooth, thin
 from hub.analysis.summary import summarise
+from hub.words import spell
 
 
 def gpt(layers, hidden, vocabulary):
@@ -272,7 +272,7 @@ def test_smoothing_agrees_with_pandas(weight):
 
 
 def test_numbers_read_well():
-    assert (wording.number(3e-5), wording.count(1.2e9), wording.duration(8040), wording.duration(3599.8)) == (
+    assert (spell.number(3e-5), spell.count(1.2e9), spell.duration(8040), spell.duration(3599.8)) == (
         "3e-05",
         "1.2B",
         "2 h 14 min",

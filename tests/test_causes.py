@@ -4,7 +4,7 @@ import pytest
 from support import step_line, steps
 
 from hub.analysis.cause import cause_of
-from parsers.signatures import built_in_signatures
+from parsers.failures.signatures import built_in_signatures
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "/env/{}/a.py", line 1, in f\n    g()\n'
 CRASH = TRACEBACK.format("torch")

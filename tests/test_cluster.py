@@ -8,9 +8,9 @@ import sys
 import psutil
 from support import TRAINHUB, cli, column, free_port, refusal, steps, until, write
 
-from hub.tail import cluster
-from hub.tail.dialect import Dialect
-from hub.tail.discover import Job
+from hub.ingest import cluster
+from hub.ingest.format_choice import FormatChoice
+from hub.sources.discover import Job
 
 DASK = (sys.executable, "-m", "dask")
 QUIET = {"stderr": subprocess.DEVNULL}
@@ -18,7 +18,8 @@ QUIET = {"stderr": subprocess.DEVNULL}
 PRELOAD = """
 import time
 from hub.store import writer
-from hub.tail import chunks, follower
+from hub.ingest import follower
+from hub.sources import chunks
 follower.PART_ROWS, chunks.BLOCK = 200, 100_000
 writer.Writer.commit = lambda *a, commit=writer.Writer.commit, **k: (commit(*a, **k), time.sleep(0.1))[0]
 """
@@ -74,7 +75,7 @@ def test_a_path_that_the_workers_cannot_see(tmp_path):
         (Job(["a"], ["/no/a.log"]), marker, "/no/a.log"),
         (Job(["a"], [str(marker)]), marker.with_name("x"), "the store"),
     ):
-        assert f"cannot see {missing}" in str(cluster._on_worker(job, seen, Dialect(), False).errors[0])
+        assert f"cannot see {missing}" in str(cluster._on_worker(job, seen, FormatChoice(), False).errors[0])
 
 
 def test_an_unreachable_scheduler_and_a_missing_extra(tmp_path):

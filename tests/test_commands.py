@@ -235,7 +235,7 @@ def test_the_python_api(log):
 
 
 def test_help_and_the_job_wrapper_load_nothing_heavy():
-    script = "import sys, trainhub.cli, hub.tail.tee; print(*sys.modules)"
+    script = "import sys, trainhub.cli, hub.ingest.job_wrapper; print(*sys.modules)"
     loaded_modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not re.findall(r"\b(?:numpy|pyarrow|pandas|dash|duckdb|tensorboard)\b", loaded_modules)
 

@@ -7,8 +7,8 @@ from support import case, column, header, loaded, read, reading, saved, step_lin
 
 from hub.analysis.summary import summarise
 from hub.plain import records, to_json
-from parsers.config import from_name
-from parsers.masking import mask_text
+from parsers.model.config import from_name
+from parsers.model.masking import mask_text
 
 MEGATRON = " iteration 20/ 1000 | elapsed time per iteration (ms): 500.0 | learning rate: 1.0E-04 | lm loss: 9.1E+00 | "
 DEEPSPEED = (

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from support import CASES, ROOT, SAMPLES, read, write
 
 from hub.analysis.summary import summarise
+from hub.ingest.format_choice import FormatChoice, rulebook
 from hub.plain import records, to_json
-from hub.tail.dialect import Dialect, rulebook
-from parsers.block import prepare
-from parsers.parser import Parser
-from parsers.records import ReadAgain
+from parsers.columnar.block import prepare
+from parsers.console import Parser
+from parsers.model.records import ReadAgain
 
-RULES = rulebook(Dialect())
+RULES = rulebook(FormatChoice())
 SMALL = [path.read_bytes() for path in CASES if path.stat().st_size < 40_000]
 
 

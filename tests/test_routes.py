@@ -12,7 +12,7 @@ from support import TRAINHUB, append, get, get_json, header, loaded, loss_at, st
 from dashboards.app import add_pages
 from dashboards.server import create_app
 from dashboards.state import State
-from hub.tail.context import log_around
+from hub.sources.excerpts import log_around
 
 NAME = 'a"b\\c\n{d}'
 

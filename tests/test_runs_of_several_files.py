@@ -10,9 +10,9 @@ import pytest
 from support import START, cli, column, header, loaded, read, saved, step_line, steps, store_logs, write
 
 from hub.analysis.summary import chains, summarise
+from hub.ingest.format_choice import FormatChoice
+from hub.ingest.once import ingest
 from hub.store.folder import Store
-from hub.tail.dialect import Dialect
-from hub.tail.ingest import ingest
 
 
 def later(first, last, hours, **more):
@@ -142,7 +142,7 @@ def test_what_is_no_log_in_a_folder_is_passed_over_and_counted(tmp_path, store):
     )
     for path, text in (others | {"deep/er/train.log": steps(1, 2)}).items():
         write(tmp_path / "logs" / path, text)
-    outcome = ingest([str(tmp_path / "logs")], store, Dialect())
+    outcome = ingest([str(tmp_path / "logs")], store, FormatChoice())
     assert (outcome.runs, outcome.errors, outcome.passed_over) == (["deep/er/train"], [], len(others))
 
 

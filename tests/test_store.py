@@ -13,14 +13,15 @@ from support import FIXTURES, append, cli, column, header, loaded, refusal, save
 from hub.analysis.overview import Catalogue
 from hub.analysis.summary import summarise, warnings
 from hub.errors import RunBusy, RunDamaged
+from hub.ingest import follower
+from hub.ingest.format_choice import FormatChoice, rulebook
+from hub.ingest.once import ingest
 from hub.plain import plain, records
+from hub.sources import chunks
+from hub.sources.discover import discover
 from hub.store import commits, writer
 from hub.store.facts import set_facts
 from hub.store.folder import Store
-from hub.tail import chunks, follower
-from hub.tail.dialect import Dialect, rulebook
-from hub.tail.discover import discover
-from hub.tail.ingest import ingest
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def log(tmp_path):
 
 
 def follow(log, store):
-    return follower.Follower(discover([str(log)]).jobs[0], rulebook(Dialect()), store, live=True)
+    return follower.Follower(discover([str(log)]).jobs[0], rulebook(FormatChoice()), store, live=True)
 
 
 def catch_up(live):
@@ -315,7 +316,7 @@ def test_a_store_of_format_1_opens_whole_and_can_be_added_to(tmp_path):
         summary = summarise(run)
         assert (run.config, summary.cause and summary.cause.kind) == (held["config"], held["cause"])
     more = write(tmp_path / "next.log", header() + loaded(8) + steps(9, 10, at=pd.Timestamp("2026-01-01")))
-    assert not ingest([str(more)], store, Dialect(), run="resumed").errors
+    assert not ingest([str(more)], store, FormatChoice(), run="resumed").errors
     assert column(store.run("resumed"), "step") == list(range(1, 11))
 
 

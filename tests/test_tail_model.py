@@ -15,10 +15,10 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from support import append, header, step_line
 
 from hub.errors import StoreUnwritable
+from hub.ingest.follower import Follower
+from hub.ingest.format_choice import FormatChoice, rulebook
+from hub.sources.discover import discover
 from hub.store.folder import Store
-from hub.tail.dialect import Dialect, rulebook
-from hub.tail.discover import discover
-from hub.tail.follower import Follower
 
 
 class Killed(BaseException):
@@ -70,7 +70,7 @@ class Sidecar(RuleBasedStateMachine):
 
     def current(self):
         if self.follower is None:
-            self.follower = Follower(discover([str(self.log)]).jobs[0], rulebook(Dialect()), self.store, live=True)
+            self.follower = Follower(discover([str(self.log)]).jobs[0], rulebook(FormatChoice()), self.store, live=True)
         return self.follower
 
     def die(self):

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hub.errors import HubError
-    from parsers.base import Format, Role, rule
-    from parsers.cells import Field, Table
-    from parsers.clean import Line
-    from parsers.recorder import Recorder
+    from parsers.engine.recorder import Recorder
+    from parsers.engine.rules import Format, Role, rule
+    from parsers.text.cells import Field, Table
+    from parsers.text.lines import Line
     from trainhub.api import Hub, open, read
 
 __version__ = "0.1.0"
@@ -24,10 +24,10 @@ __all__ = ["Field", "Format", "Hub", "HubError", "Line", "Recorder", "Role", "Ta
 # Loaded on first use, so that the command line starts without Arrow and pandas.
 _HOMES = {
     "hub.errors": ("HubError",),
-    "parsers.base": ("Format", "Role", "rule"),
-    "parsers.cells": ("Field", "Table"),
-    "parsers.clean": ("Line",),
-    "parsers.recorder": ("Recorder",),
+    "parsers.engine.rules": ("Format", "Role", "rule"),
+    "parsers.text.cells": ("Field", "Table"),
+    "parsers.text.lines": ("Line",),
+    "parsers.engine.recorder": ("Recorder",),
     "trainhub.api": ("Hub", "open", "read"),
 }
 

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from hub.analysis import compare, sql, summary
 from hub.analysis.overview import Catalogue
+from hub.ingest.format_choice import FormatChoice, registry
+from hub.ingest.once import find_runs, ingest, nothing_in, read_log
 from hub.plain import plain
 from hub.store.derive import extra_values
 from hub.store.folder import Store
 from hub.store.reader import Run
-from hub.tail.dialect import Dialect, registry
-from hub.tail.ingest import find_runs, ingest, nothing_in, read_log
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,11 +36,11 @@ def _steps(run: Run, superseded: bool) -> "pd.DataFrame":
     return _frame(table)
 
 
-def _dialect(format: str | None, formats: Iterable[PathLike]) -> Dialect:
-    dialect = Dialect.load(format, formats)
-    for broken in registry(dialect).broken:
+def _choose_formats(format: str | None, formats: Iterable[PathLike]) -> FormatChoice:
+    choice = FormatChoice.load(format, formats)
+    for broken in registry(choice).broken:
         warnings.warn(broken, stacklevel=3)
-    return dialect
+    return choice
 
 
 def read(
@@ -54,7 +54,7 @@ def read(
 
     `attrs` holds `format` and `config`. Raises HubError for a file that is no training log.
     """
-    run = read_log([os.fspath(file) for file in (path, *more)], _dialect(format, formats))
+    run = read_log([os.fspath(file) for file in (path, *more)], _choose_formats(format, formats))
     if not any(attempt.told.is_training for attempt in run.attempts):
         raise nothing_in(os.fspath(path))
     for warning in summary.warnings(run):
@@ -75,14 +75,14 @@ class Hub:
         return f"trainhub.open({str(self._store.path)!r})"
 
     def _find(self, *runs: PathLike) -> list[Run]:
-        return find_runs([os.fspath(run) for run in runs], self._store, lambda: _dialect(None, self._formats))
+        return find_runs([os.fspath(run) for run in runs], self._store, lambda: _choose_formats(None, self._formats))
 
     def ingest(
         self, *paths: PathLike, run: str | None = None, format: str | None = None, again: bool = False
     ) -> list[str]:
         """Store what is new in files, folders or globs, and return the runs' names. Bad logs raise, after the rest."""
-        dialect = _dialect(format, self._formats)
-        outcome = ingest([os.fspath(path) for path in paths], self._store, dialect, run=run, again=again, processes=1)
+        choice = _choose_formats(format, self._formats)
+        outcome = ingest([os.fspath(path) for path in paths], self._store, choice, run=run, again=again, processes=1)
         for note in outcome.notes:
             warnings.warn(note, stacklevel=2)
         if outcome.errors:

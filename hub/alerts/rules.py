@@ -4,16 +4,16 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from hub import wording
 from hub.alerts.delivery import Alert
 from hub.analysis import incidents
 from hub.analysis.cause import Cause, cause_of
-from hub.analysis.frame import load
+from hub.analysis.columns import load
 from hub.analysis.overview import Overview
 from hub.analysis.status import is_finished
 from hub.analysis.summary import current_stall
 from hub.plain import records
 from hub.store.timeline import RunAttempt
+from hub.words import spell
 
 SETTLE_S = 2.0  # the echoes of a failure may come before its root
 _LONGEST_WAIT_S = 20.0
@@ -51,7 +51,7 @@ def news(brief: Overview, memory: Memory, *, hurry: bool = False) -> list[Alert]
     for incident in found:
         attempt = run.attempts[incident.attempt - 1]
         if incident.kind != "overflow" and memory.is_news(attempt, incident.kind, incident.step, incident.until):
-            text = f"{incident.kind} at step {wording.whole(incident.step)}: {incident.text}"
+            text = f"{incident.kind} at step {spell.whole(incident.step)}: {incident.text}"
             alerts.append(_alert(brief, attempt, incident.kind, incident.step, text))
     memory.failing_since = (memory.failing_since or now) if brief.pulse.cause else None
     settled = hurry or now - brief.pulse.written > SETTLE_S or now - (memory.failing_since or now) > _LONGEST_WAIT_S
@@ -63,7 +63,7 @@ def news(brief: Overview, memory: Memory, *, hurry: bool = False) -> list[Alert]
             if (settled or attempt is not run.attempts[-1]) and memory.is_news(attempt, "failure", step, step):
                 alerts.append(_alert(brief, attempt, "failure", step, _failure_text(cause), cause))
         elif not cause and is_finished(attempt) and memory.is_news(attempt, "finish"):
-            alerts.append(_alert(brief, attempt, "finish", step, f"finished at step {wording.whole(step)}"))
+            alerts.append(_alert(brief, attempt, "finish", step, f"finished at step {spell.whole(step)}"))
     return alerts
 
 
@@ -81,7 +81,7 @@ def _alert(
         "kind": kind,
         "step": step,
         "attempt": attempt.number,
-        "title": wording.printable(f"trainhub: {name}: {kind}"),
+        "title": spell.printable(f"trainhub: {name}: {kind}"),
         "text": f"{name} {text}" if kind in ("failure", "finish") else f"{name}: {text}",
         "cause": cause and vars(cause),
     }

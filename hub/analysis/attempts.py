@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from hub.analysis.cause import Cause, cause_of
-from hub.analysis.frame import Frame, median
+from hub.analysis.columns import Columns, median
 from hub.analysis.status import is_finished
 from hub.store.reader import Run
 from hub.store.timeline import RunAttempt
-from parsers.clock import to_datetime
-from parsers.records import Config
-from parsers.schema import Array
+from parsers.model.records import Config
+from parsers.model.schema import Array
+from parsers.text.stamps import to_datetime
 
 COLUMNS = ("superseded", "timestamp", "step_time_s")
 # Settings that differ between any two launches without meaning anything.
@@ -51,7 +51,7 @@ def differences(configs: list[Config]) -> dict[str, list[Any]]:
     }
 
 
-def stories(run: Run, rows: Frame) -> list[AttemptStory]:
+def stories(run: Run, rows: Columns) -> list[AttemptStory]:
     """`rows` includes the superseded ones."""
     rows, told_so_far = rows.training(), list[AttemptStory]()
     for attempt in run.attempts:
@@ -120,7 +120,7 @@ def _redone(attempt: RunAttempt, covered: int) -> int:
     return covered if not covered or last is None else min(covered, last - max(attempt.cutoff, 0))
 
 
-def _durations(rows: Frame, covered: Array) -> Array:
+def _durations(rows: Columns, covered: Array) -> Array:
     """Seconds of training that each row stands for, never more than the clock allows."""
     gaps = np.diff(rows["timestamp"], prepend=np.nan)
     usual = median(rows["step_time_s"]) or median(gaps / np.maximum(covered, 1)) or np.nan
@@ -128,7 +128,7 @@ def _durations(rows: Frame, covered: Array) -> Array:
     return np.where(seconds > gaps + 1, np.maximum(gaps, 0), seconds)
 
 
-def _span(attempt: RunAttempt, rows: Frame, seconds: Array, *, ended: bool) -> tuple[float | None, float | None]:
+def _span(attempt: RunAttempt, rows: Columns, seconds: Array, *, ended: bool) -> tuple[float | None, float | None]:
     told = attempt.told
     if told.start_time is None or told.end_time is None:
         return None, None

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from hub import wording
 from hub.store.timeline import Piece, RunAttempt
-from parsers.records import Clue
+from hub.words import spell
+from parsers.model.records import Clue
 
 # An unexplained traceback says less than a known root, and more than a fallback.
 _RANKING = ("root", "exception", "fallback", "echo")
@@ -51,7 +51,7 @@ def cause_of(attempt: RunAttempt) -> Cause | None:
     if exit_code:
         kind = {-9: "sigkill", -11: "native_crash"}.get(exit_code, "signal" if exit_code < 0 else "unknown")
         ended = f"was ended by signal {-exit_code}" if exit_code < 0 else f"exited with code {exit_code}"
-        log = wording.short_path(attempt.pieces[-1].source.path)
+        log = spell.short_path(attempt.pieces[-1].source.path)
         remedy = f"No known error was printed: read the end of {log}, then the scheduler's record and dmesg."
         return Cause(kind, f"The command {ended}", remedy, step=attempt.told.position)
     return None

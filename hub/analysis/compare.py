@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from hub import wording
 from hub.analysis import attempts, speed
+from hub.analysis.columns import Columns, load, tokens
 from hub.analysis.flops import CONVENTION
-from hub.analysis.frame import Frame, load, tokens
-from hub.analysis.load import gpu_load
+from hub.analysis.gpu_load import gpu_load
 from hub.analysis.overview import overview
 from hub.store.reader import Run
-from parsers.config import CANONICAL
-from parsers.records import Config
-from parsers.schema import Array
+from hub.words import spell
+from parsers.model.config import CANONICAL
+from parsers.model.records import Config
+from parsers.model.schema import Array
 
 _PARTED = 1e-3  # of the loss: well above the console's rounding and the noise of another summation order
 _COLUMNS = ("loss", "consumed_samples", "consumed_tokens", *attempts.COLUMNS, *speed.COLUMNS)
@@ -30,14 +30,14 @@ _SHORT = {
 }
 _WORDED: dict[str, tuple[str, Callable[[Any], str]]] = {
     "tokens_per_s_per_gpu": ("tokens/s/GPU", lambda value: f"{value:,.0f}"),
-    "mfu": ("MFU", wording.percent),
-    "step_time_s": ("step time", wording.duration),
+    "mfu": ("MFU", spell.percent),
+    "step_time_s": ("step time", spell.duration),
     "peak_memory_gib": ("peak memory", lambda value: f"{value:.3g} GiB"),
-    "loss_at_equal_tokens": ("", wording.number),
-    "loss": ("last loss", wording.number),
-    "steps_to_target": ("steps to target", wording.whole),
-    "tokens_to_target": ("tokens to target", wording.count),
-    "time_to_target_s": ("time to target", wording.duration),
+    "loss_at_equal_tokens": ("", spell.number),
+    "loss": ("last loss", spell.number),
+    "steps_to_target": ("steps to target", spell.whole),
+    "tokens_to_target": ("tokens to target", spell.count),
+    "time_to_target_s": ("time to target", spell.duration),
     "status": ("status", str),
     "cause": ("cause", str),
 }
@@ -76,15 +76,12 @@ class Comparison:
     def worded(self) -> tuple[list[str], list[list[str]]]:
         settings = dict(list(self.settings().items())[:_MOST_SETTINGS])
         shown = {key: how for key, how in _WORDED.items() if key in self.runs[0]}
-        at_equal = f"loss at {wording.count(self.equal_tokens)} tokens"
+        at_equal = f"loss at {spell.count(self.equal_tokens)} tokens"
         rows = [
             [
                 row["name"],
-                *(
-                    wording.MISSING if values[index] is None else str(values[index])[:24]
-                    for values in settings.values()
-                ),
-                *(wording.MISSING if row[key] is None else word(row[key]) for key, (_, word) in shown.items()),
+                *(spell.MISSING if values[index] is None else str(values[index])[:24] for values in settings.values()),
+                *(spell.MISSING if row[key] is None else word(row[key]) for key, (_, word) in shown.items()),
             ]
             for index, row in enumerate(self.runs)
         ]
@@ -98,7 +95,7 @@ class Comparison:
         notes, hidden, agreed = [], list(self.settings())[_MOST_SETTINGS:], self.difference
         if hidden:
             notes.append(
-                f"{wording.plural(len(hidden), 'more setting')} differ{'s' * (len(hidden) == 1)}: "
+                f"{spell.plural(len(hidden), 'more setting')} differ{'s' * (len(hidden) == 1)}: "
                 f"{', '.join(hidden[:8])}{', …' * (len(hidden) > 8)}"
             )
         if any(row["mfu"] for row in self.runs):
@@ -112,9 +109,9 @@ class Comparison:
                 else f"they part at step {agreed.part_at_step:,}, first differing"
             )
             notes.append(
-                f"Over {wording.plural(agreed.common_steps, 'common step')}, the losses differ by "
-                f"{wording.number(agreed.mean_difference, 3)} "
-                f"on average and {wording.number(agreed.max_difference, 3)} at most (step {agreed.max_at_step:,}); "
+                f"Over {spell.plural(agreed.common_steps, 'common step')}, the losses differ by "
+                f"{spell.number(agreed.mean_difference, 3)} "
+                f"on average and {spell.number(agreed.max_difference, 3)} at most (step {agreed.max_at_step:,}); "
                 f"{parting} by more than 0.1%."
             )
         elif agreed:
@@ -128,11 +125,11 @@ def _obscurity(key: str, values: list[Any]) -> tuple[bool, bool]:
 
 
 def compare(runs: list[Run], target_loss: float | None = None, assumed: Config | None = None) -> Comparison:
-    frames = [load(run, _COLUMNS).training() for run in runs]
+    run_rows = [load(run, _COLUMNS).training() for run in runs]
     listings = [overview(run).listing() for run in runs]
     seen = [
-        np.where(np.isfinite(frame["loss"]), tokens(frame, run.config), np.nan)
-        for run, frame in zip(runs, frames, strict=True)
+        np.where(np.isfinite(rows["loss"]), tokens(rows, run.config), np.nan)
+        for run, rows in zip(runs, run_rows, strict=True)
     ]
     reached = [
         (listing["status"] == "failed", np.nanmax(so_far, initial=0))
@@ -141,8 +138,8 @@ def compare(runs: list[Run], target_loss: float | None = None, assumed: Config |
     # A run that died early must not pull the point of comparison back to its first steps.
     equal = min((pair for pair in reached if pair[1] > 0), default=(False, None))[1]
     settings, table = attempts.differences([run.config for run in runs]), []
-    for index, (run, frame, listing, so_far) in enumerate(zip(runs, frames, listings, seen, strict=True)):
-        pace, known = speed.steady_speed(frame, run.config | (assumed or {})), np.isfinite(so_far)
+    for index, (run, rows, listing, so_far) in enumerate(zip(runs, run_rows, listings, seen, strict=True)):
+        pace, known = speed.steady_speed(rows, run.config | (assumed or {})), np.isfinite(so_far)
         at_equal = equal is not None and known.any() and so_far[known][0] <= equal <= so_far[known][-1]
         row = {
             "name": run.name,
@@ -153,10 +150,10 @@ def compare(runs: list[Run], target_loss: float | None = None, assumed: Config |
             "mfu": pace.utilisation.mfu,
             "peak_memory_gib": gpu_load(run).peak_memory_gib,
             "loss": listing["loss"],
-            "loss_at_equal_tokens": float(frame["loss"][so_far <= equal][-1]) if at_equal else None,
+            "loss_at_equal_tokens": float(rows["loss"][so_far <= equal][-1]) if at_equal else None,
             "cause": listing["cause"] and listing["cause"]["kind"],
         }
-        table.append(row if target_loss is None else row | _to_target(frame, so_far, target_loss))
+        table.append(row if target_loss is None else row | _to_target(rows, so_far, target_loss))
     table.sort(
         key=lambda row: (
             row["status"] == "failed",
@@ -165,12 +162,12 @@ def compare(runs: list[Run], target_loss: float | None = None, assumed: Config |
             row["step_time_s"] or math.inf,
         )
     )
-    agreed = agreement(*frames) if len(frames) == 2 else None
+    agreed = agreement(*run_rows) if len(run_rows) == 2 else None
     estimated = [run.name for run in runs if "step_time_s" in run.estimated]
     return Comparison(table, equal and float(equal), agreed, [run.name for run in runs], estimated)
 
 
-def _to_target(rows: Frame, so_far: Array, target: float) -> dict[str, float | None]:
+def _to_target(rows: Columns, so_far: Array, target: float) -> dict[str, float | None]:
     """The time is that of training alone, and is known only for a log that starts at the beginning."""
     hits = np.flatnonzero((rows["loss"] <= target) & (rows["loss"] != 0))
     step = seen = seconds = None
@@ -191,8 +188,8 @@ def loss_difference(base: tuple[Array, Array], other: tuple[Array, Array]) -> tu
         return steps, other[1][theirs] - base[1][mine], base[1][mine]
 
 
-def agreement(first: Frame, second: Frame) -> Agreement:
-    curves = [(frame["step"][known := np.isfinite(frame["loss"])], frame["loss"][known]) for frame in (first, second)]
+def agreement(first: Columns, second: Columns) -> Agreement:
+    curves = [(rows["step"][known := np.isfinite(rows["loss"])], rows["loss"][known]) for rows in (first, second)]
     steps, difference, base = loss_difference(curves[0], curves[1])
     if not len(steps):
         return Agreement(0, None, None, None, None)

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from hub.store.derive import positive
-from parsers.records import Config
+from parsers.model.records import Config
 
 CONVENTION = "PaLM's convention"
 # Dense bf16 peaks in TFLOP/s, the more specific names first.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hub import wording
-from hub.analysis.frame import Frame, median
+from hub.analysis.columns import Columns, median
 from hub.analysis.status import SHORTEST_STALL_S
 from hub.store.reader import Run
-from parsers.records import Event
-from parsers.schema import Array
+from hub.words import spell
+from parsers.model.records import Event
+from parsers.model.schema import Array
 
 COLUMNS = (
     "superseded",
@@ -46,7 +46,7 @@ class Incident:
     offset: int | None = None
 
 
-def incidents(run: Run, rows: Frame, events: list[Event]) -> list[Incident]:
+def incidents(run: Run, rows: Columns, events: list[Event]) -> list[Incident]:
     """`rows` includes the superseded ones: a spike that was rewound still happened."""
     training = rows.training()
     found = list(_slowdowns(run, training.where(training.warm() & ~training["superseded"])))
@@ -64,7 +64,7 @@ def incidents(run: Run, rows: Frame, events: list[Event]) -> list[Incident]:
     return sorted(found, key=lambda incident: (incident.attempt, incident.step or 0))
 
 
-def _at(rows: Frame, index: int, kind: str, text: str, **more: Any) -> Incident:
+def _at(rows: Columns, index: int, kind: str, text: str, **more: Any) -> Incident:
     step, attempt, source, line, offset = (
         int(rows[name][index]) for name in ("step", "attempt", "source", "line", "offset")
     )
@@ -94,18 +94,18 @@ def spike_score(values: Array) -> float | None:
     return float(((np.abs(values - mean) >= 7 * deviation) & (deviation > 0))[1000:].mean())
 
 
-def _spikes(rows: Frame, skip: int) -> list[Incident]:
+def _spikes(rows: Columns, skip: int) -> list[Incident]:
     losses, norms = (list(_spikes_in(rows, skip, metric)) for metric in ("loss", "grad_norm"))
     reach = 10 * int(median(np.diff(rows["step"]).astype(float)) or 1)
     for loss in losses:
         along = [norm for norm in norms if (loss.step or 0) - reach <= (norm.step or 0) <= (loss.until or 0)]
         norms = [norm for norm in norms if norm not in along]
         if along and (lead := (loss.step or 0) - (along[0].step or 0)) > 0:
-            loss.text += f"; the grad norm jumped {wording.plural(lead, 'step')} earlier"
+            loss.text += f"; the grad norm jumped {spell.plural(lead, 'step')} earlier"
     return losses + norms
 
 
-def _spikes_in(rows: Frame, skip: int, metric: str) -> Iterator[Incident]:
+def _spikes_in(rows: Columns, skip: int, metric: str) -> Iterator[Incident]:
     places = np.flatnonzero(np.isfinite(rows[metric]))
     values, steps = rows[metric][places], rows["step"][places]
     if len(values) <= _SHORT_WINDOW:
@@ -121,18 +121,16 @@ def _spikes_in(rows: Frame, skip: int, metric: str) -> Iterator[Incident]:
         calm = np.flatnonzero(values[hit : hit + 50 * _WINDOW] <= mean[hit] + max(2 * deviation[hit], 0.2 * least[hit]))
         end = hit + int(calm[0]) if len(calm) else min(hit + _WINDOW, len(values))
         recovery = int(steps[end] - steps[hit]) if len(calm) else None
-        outcome = "not recovered" if recovery is None else f"back in {wording.plural(recovery, 'step')}"
+        outcome = "not recovered" if recovery is None else f"back in {spell.plural(recovery, 'step')}"
         what = metric.replace("_", " ") + (
             " (interval means)" if metric == "loss" and steps[hit] - steps[hit - 1] > 1 else ""
         )
         before = np.median(values[max(hit - 10, 0) : hit])
-        text = (
-            f"{what} {wording.number(float(before), 3)} → {wording.number(float(values[hit:end].max()), 3)}, {outcome}"
-        )
+        text = f"{what} {spell.number(float(before), 3)} → {spell.number(float(values[hit:end].max()), 3)}, {outcome}"
         yield _at(rows, places[hit], "spike", text, until=int(steps[end - 1]), steps_to_recover=recovery, metric=metric)
 
 
-def _streaks(rows: Frame, events: list[Event], kind: str) -> Iterator[list[tuple[int, Event]]]:
+def _streaks(rows: Columns, events: list[Event], kind: str) -> Iterator[list[tuple[int, Event]]]:
     """Events of a kind on neighbouring rows, each with the index of its row."""
     streak: list[tuple[int, Event]] = []
     for event in (event for event in events if event["kind"] == kind):
@@ -146,7 +144,7 @@ def _streaks(rows: Frame, events: list[Event], kind: str) -> Iterator[list[tuple
         yield streak
 
 
-def _from_events(kind: str, streak: list[tuple[int, Event]], rows: Frame, text: str) -> Incident:
+def _from_events(kind: str, streak: list[tuple[int, Event]], rows: Columns, text: str) -> Incident:
     steps = [
         event["step"] if event["step"] is not None or not len(rows) else int(rows["step"][min(index, len(rows) - 1)])
         for index, event in (streak[0], streak[-1])
@@ -157,7 +155,7 @@ def _from_events(kind: str, streak: list[tuple[int, Event]], rows: Frame, text: 
     )
 
 
-def _nans(rows: Frame, events: list[Event]) -> Iterator[Incident]:
+def _nans(rows: Columns, events: list[Event]) -> Iterator[Incident]:
     for streak in _streaks(rows, events, "nan"):
         losses = rows["loss"][streak[0][0] : streak[-1][0] + 1]
         if "found nan" in streak[0][1]["text"].lower():
@@ -173,7 +171,7 @@ def _nans(rows: Frame, events: list[Event]) -> Iterator[Incident]:
         yield incident
 
 
-def _overflows(rows: Frame, events: list[Event]) -> Iterator[Incident]:
+def _overflows(rows: Columns, events: list[Event]) -> Iterator[Incident]:
     for streak in _streaks(rows, events, "overflow"):
         first, last = streak[0][0], min(streak[-1][0], len(rows) - 1)
         # The loss scale starts high on purpose, and comes down through overflows.
@@ -185,7 +183,7 @@ def _overflows(rows: Frame, events: list[Event]) -> Iterator[Incident]:
             yield _from_events("overflow", streak, rows, f"{len(streak)} overflows in close succession")
 
 
-def _stalls(rows: Frame, events: list[Event], evaluated: Array) -> Iterator[Incident]:
+def _stalls(rows: Columns, events: list[Event], evaluated: Array) -> Iterator[Incident]:
     gaps, steps = np.diff(rows["timestamp"]), rows["step"]
     if len(gaps) < 5 or not np.isfinite(gaps).any():
         return
@@ -199,10 +197,10 @@ def _stalls(rows: Frame, events: list[Event], evaluated: Array) -> Iterator[Inci
     limits = np.where(paused, max(limit, 5 * pause) if paused.sum() > 2 else np.inf, limit)
     for index in np.flatnonzero(gaps > limits).tolist():
         if index:
-            yield _at(rows, index, "stall", f"no step for {wording.duration(float(gaps[index]))}")
+            yield _at(rows, index, "stall", f"no step for {spell.duration(float(gaps[index]))}")
 
 
-def _slowdowns(run: Run, rows: Frame) -> Iterator[Incident]:
+def _slowdowns(run: Run, rows: Columns) -> Iterator[Incident]:
     rows = rows.where(rows["step_time_s"] > 0)
     if len(rows) < 2 * _SLOW_ROWS:
         return
@@ -215,7 +213,7 @@ def _slowdowns(run: Run, rows: Frame) -> Iterator[Incident]:
         yield from _slowdowns_in(rows.where(slice(start, end)), 3 * _SLOW_ROWS if smoothed else _SLOW_ROWS, smoothed)
 
 
-def _slowdowns_in(rows: Frame, width: int, smoothed: bool) -> Iterator[Incident]:
+def _slowdowns_in(rows: Columns, width: int, smoothed: bool) -> Iterator[Incident]:
     times, stride = rows["step_time_s"], width // 2
     if len(times) < 2 * width:
         return
@@ -247,8 +245,6 @@ def _slowdowns_in(rows: Frame, width: int, smoothed: bool) -> Iterator[Incident]
             continue
         around = times[first : first + 3 * stride]
         onset = first + int(np.argmin(np.append(0, np.cumsum(np.sign(around - (best[hit] + pace) / 2)))[:-1]))
-        text = (
-            f"step time {wording.duration(float(best[hit]))} → {wording.duration(pace)} (+{pace / best[hit] - 1:.0%})"
-        )
+        text = f"step time {spell.duration(float(best[hit]))} → {spell.duration(pace)} (+{pace / best[hit] - 1:.0%})"
         text += f" until step {rows['step'][last]:,}" if len(calm) else ", and stays there"
         yield _at(rows, onset, "slowdown", text, until=int(rows["step"][last]))

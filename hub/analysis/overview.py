@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hub.analysis import speed
-from hub.analysis.frame import Frame
+from hub.analysis.columns import Columns
 from hub.analysis.status import Pulse, pulse
 from hub.errors import HubError
 from hub.store.folder import Store
@@ -59,7 +59,7 @@ class Overview:
 
 def overview(run: Run) -> Overview:
     table = run.rows(_COLUMNS, last=RECENT_ROWS)
-    recent, latest = Frame.of(table), {}
+    recent, latest = Columns.of(table), {}
     for name in ("loss", "lr", "grad_norm"):
         printed = np.flatnonzero(table[name].is_valid().to_numpy())
         latest[name] = float(recent[name][printed[-1]]) if len(printed) else None

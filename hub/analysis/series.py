@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hub.analysis import frame
+from hub.analysis import columns
 from hub.errors import HubError
 from hub.store.derive import extra_values, numbers
 from hub.store.reader import Run
-from parsers.schema import METRICS, Array
+from parsers.model.schema import METRICS, Array
 
 AXES = ("step", "tokens", "samples", "elapsed", "wall")
 _CACHE_BYTES = 160 << 20
@@ -129,9 +129,11 @@ class Curves:
             return self._index(run)[0]
 
         def make() -> tuple[Array]:
-            rows = frame.load(run, ["consumed_samples", "consumed_tokens", "timestamp", "step_time_s"], superseded=True)
+            rows = columns.load(
+                run, ["consumed_samples", "consumed_tokens", "timestamp", "step_time_s"], superseded=True
+            )
             if name in ("tokens", "samples"):
-                return ((frame.tokens if name == "tokens" else frame.samples)(rows, run.config),)
+                return ((columns.tokens if name == "tokens" else columns.samples)(rows, run.config),)
             clock = rows["timestamp"]
             if name == "wall" or np.isfinite(clock).any():
                 return (clock * 1000 if name == "wall" else clock - np.nanmin(clock),)

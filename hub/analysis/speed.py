@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hub.analysis.columns import Columns, median
 from hub.analysis.flops import Utilisation, utilisation
-from hub.analysis.frame import Frame, median
 from hub.store.derive import derived_columns, extra_values, numbers
 from hub.store.reader import Run
-from parsers.records import Config
+from parsers.model.records import Config
 
 COLUMNS = (
     "step_time_s",
@@ -42,7 +42,7 @@ class Speed:
     utilisation: Utilisation
 
 
-def steady_speed(rows: Frame, config: Config) -> Speed:
+def steady_speed(rows: Columns, config: Config) -> Speed:
     rows = rows.training()
     steady = rows.warm()
     if steady.any():

@@ -9,7 +9,7 @@ from hub.analysis.overview import Catalogue
 from hub.errors import HubError
 from hub.plain import to_json
 from hub.store.reader import Run
-from parsers.schema import EVENTS, ROWS
+from parsers.model.schema import EVENTS, ROWS
 
 _SETTINGS: dict[str, str | bool] = {
     "autoinstall_known_extensions": False,

@@ -7,12 +7,12 @@ from datetime import datetime
 import numpy as np
 
 from hub.analysis.cause import Cause, cause_of
-from hub.analysis.frame import Frame, median
+from hub.analysis.columns import Columns, median
 from hub.store.lock import holder
 from hub.store.manifest import Source
 from hub.store.reader import Run
 from hub.store.timeline import RunAttempt
-from parsers.clock import to_micros
+from parsers.text.stamps import to_micros
 
 SHORTEST_STALL_S = 120.0
 _START_UP_S = 1800.0  # the first step has a limit of its own
@@ -45,7 +45,7 @@ class Pulse:
         return "stalled" if watched else "stopped"
 
 
-def pulse(run: Run, recent: Frame) -> Pulse:
+def pulse(run: Run, recent: Columns) -> Pulse:
     """`recent` holds the latest rows, with `timestamp` and `step_time_s`."""
     sources = run.manifest.sources
     written = max((source.modified for source in sources), default=0)
@@ -80,7 +80,7 @@ def is_contemporary(source: Source) -> bool:
     return clock is None or abs(to_micros(datetime.fromtimestamp(source.modified)) - clock) < _ZONES_S * 1e6
 
 
-def _patience(rows: Frame) -> float:
+def _patience(rows: Columns) -> float:
     """Five times the usual gap between step lines, and twice the longest pause, such as a save, seen before."""
     same = np.diff(rows["attempt"]) == 0
     gaps = np.diff(rows["timestamp"])[same]

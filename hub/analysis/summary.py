@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from hub import wording
 from hub.analysis import attempts, incidents, speed
 from hub.analysis.cause import Cause
-from hub.analysis.frame import Frame, load
-from hub.analysis.load import Load, gpu_load
+from hub.analysis.columns import Columns, load
+from hub.analysis.gpu_load import Load, gpu_load
 from hub.analysis.overview import Overview, overview
 from hub.plain import records
 from hub.store.reader import Run
-from parsers.records import Config, Event
+from hub.words import spell
+from parsers.model.records import Config, Event
 
 
 @dataclass
@@ -111,11 +111,11 @@ def summarise(run: Run, assumed: Config | None = None) -> Summary:
 
 def current_stall(brief: Overview) -> incidents.Incident:
     attempt = brief.run.attempts[-1]
-    text = f"no step for {wording.duration(time.time() - brief.pulse.stepped)}, and counting"
+    text = f"no step for {spell.duration(time.time() - brief.pulse.stepped)}, and counting"
     return incidents.Incident("stall", attempt.told.position, attempt.number, text, attempt.told.position)
 
 
-def _advice(run: Run, brief: Overview, rows: Frame) -> list[str]:
+def _advice(run: Run, brief: Overview, rows: Columns) -> list[str]:
     """Which setting to change, where the log lacks what the user came for."""
     if not run.attempts:
         return []
@@ -130,7 +130,7 @@ def _advice(run: Run, brief: Overview, rows: Frame) -> list[str]:
     return notes
 
 
-def _fell_to_zero(rows: Frame) -> bool:
+def _fell_to_zero(rows: Columns) -> bool:
     losses = rows["loss"][np.isfinite(rows["loss"])]
     healthy = np.flatnonzero(losses)
     return bool(len(healthy) and healthy[-1] < len(losses) - 2 and losses[healthy[-1]] > 0.01)
@@ -146,7 +146,7 @@ def warnings(run: Run, *, lines: bool = True) -> list[str]:
         for what, problem in source.problems.items():
             where = ", ".join(map(str, problem.lines)) + (", …" if problem.count > len(problem.lines) else "")
             found.append(
-                f"{wording.plural(problem.count, 'line')} of {wording.short_path(source.path)} {what} (line {where})."
+                f"{spell.plural(problem.count, 'line')} of {spell.short_path(source.path)} {what} (line {where})."
             )
         if source.truncated:
             found.append(f"{source.path} is a truncated or damaged archive; what it holds was read.")
@@ -171,10 +171,7 @@ def chains(runs: list[Run]) -> list[str]:
     return [
         f"{', '.join(group)} resume one another from {folder}; join them with: trainhub ingest --run NAME "
         + shlex.join(
-            wording.short_path(source.path)
-            for run in group.values()
-            for source in run.manifest.sources
-            if source.present
+            spell.short_path(source.path) for run in group.values() for source in run.manifest.sources if source.present
         )
         for folder, group in linked.items()
     ]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import google_crc32c
 import numpy as np
 
-from parsers.schema import Array
+from parsers.model.schema import Array
 
 _STEP_BYTES = 8  # a varint may be padded, which gives every step the same width
 _HEADER = 12

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from hub.plain import csv_cell, records, to_json
 from hub.store.files import unique
 from hub.store.reader import Run
-from parsers.schema import ROWS
+from parsers.model.schema import ROWS
 
 _AT_ONCE = 20_000  # rows held as Python objects
 

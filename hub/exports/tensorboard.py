@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hub.analysis.frame import load, median, zone
+from hub.analysis.columns import load, median, zone
 from hub.errors import reason
 from hub.exports.event_file import record, scalar_records
 from hub.store.derive import numbers
 from hub.store.files import unique
 from hub.store.reader import Run
-from parsers.clock import to_datetime
-from parsers.schema import ARRIVAL, METRICS, Array
+from parsers.model.schema import ARRIVAL, METRICS, Array
+from parsers.text.stamps import to_datetime
 
 _SUFFIX = ".trainhub"
 _GROUPS = {"eval_loss": "eval/loss", **{name: f"perf/{name}" for name in METRICS if name.endswith(("_s", "_gpu"))}}

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hub.store.timeline import RunAttempt
-from parsers.schema import DERIVED_BITS, Array
+from parsers.model.schema import DERIVED_BITS, Array
 
 # A column's place here is its bit in `flags`, so stored data depends on the order.
 DERIVABLE = ("step_time_s", "samples_per_s", "tokens_per_s", "samples_per_s_per_gpu", "tokens_per_s_per_gpu")

@@ -6,8 +6,8 @@ import re
 from hub.errors import HubError, RunBusy
 from hub.store.folder import Store
 from hub.store.writer import Writer
-from parsers.config import CANONICAL, literal, storable
-from parsers.records import Config
+from parsers.model.config import CANONICAL, literal, storable
+from parsers.model.records import Config
 
 _NUMERIC = (*CANONICAL, "parameters", "peak_tflops", "flops_per_token", "gradient_accumulation_steps")
 _SIZES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}

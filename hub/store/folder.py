@@ -19,7 +19,7 @@ from hub.store.location import store_path
 from hub.store.lock import Lock
 from hub.store.reader import Run
 from hub.store.timeline import natural
-from parsers.records import Config
+from parsers.model.records import Config
 
 _UNSAFE = re.compile(r"^[._]|[/\\%\x00-\x1f\x7f]")
 _LONGEST = 200  # bytes in a folder's name

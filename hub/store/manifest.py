@@ -5,8 +5,8 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from parsers.records import Attempt, Config, Event, Problem
-from parsers.schema import Values
+from parsers.model.records import Attempt, Config, Event, Problem
+from parsers.model.schema import Values
 
 FORMAT = 1
 

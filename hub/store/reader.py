@@ -15,8 +15,8 @@ from hub.store.derive import with_column
 from hub.store.manifest import Manifest, Part, Source
 from hub.store.resolve import Resolver, spans_of
 from hub.store.timeline import RunAttempt, build_timeline
-from parsers.records import Config
-from parsers.schema import EVENTS, ROWS, events_table, rows_table
+from parsers.model.records import Config
+from parsers.model.schema import EVENTS, ROWS, events_table, rows_table
 
 PARTS, PUBLISHED = "parts", "parquet"
 Opened = dict[str, pq.ParquetFile]

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from hub.store.derive import derive, recipe, with_column
 from hub.store.timeline import RunAttempt
-from parsers.schema import ATTEMPT_SHIFT, LEVEL_BITS, LEVEL_SHIFT, Array, make_extra
+from parsers.model.schema import ATTEMPT_SHIFT, LEVEL_BITS, LEVEL_SHIFT, Array, make_extra
 
 Spans = list[list[int]]
 

@@ -8,8 +8,8 @@ from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
 
 from hub.store.manifest import Source
-from parsers.config import from_name
-from parsers.records import Attempt, Config
+from parsers.model.config import from_name
+from parsers.model.records import Attempt, Config
 
 UNBOUNDED = 2**62
 _MINUTE = 60_000_000

@@ -19,7 +19,7 @@ from hub.store.lock import Lock
 from hub.store.manifest import Manifest, Part, Source
 from hub.store.reader import PARTS, PUBLISHED, Run
 from hub.store.resolve import spans_of
-from parsers.schema import ROWS
+from parsers.model.schema import ROWS
 
 PART_ROWS = 1 << 18
 _FAN_IN = 4

@@ -1,6 +1,6 @@
 """The built-in formats. A family's classes share its name; the first of them describes it."""
 
-from parsers.base import Format
+from parsers.engine.rules import Format
 from parsers.formats.colossalai import ColossalAI
 from parsers.formats.cpm import CPM
 from parsers.formats.deepspeed import DeepSpeed

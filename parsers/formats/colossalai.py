@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from parsers.base import Level, Role, rule
-from parsers.cells import EPOCH, NUMBER, Field, Slot, Table, frame_slots
-from parsers.clean import Line
-from parsers.counting import BarCounter
-from parsers.recorder import Recorder
-from parsers.schema import Values
+from parsers.engine.counting import BarCounter
+from parsers.engine.recorder import Recorder
+from parsers.engine.rules import Level, Role, rule
+from parsers.model.schema import Values
+from parsers.text.cells import EPOCH, NUMBER, Field, Slot, Table, frame_slots
+from parsers.text.lines import Line
 
 BAR_KEYS = Table(
     {

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from parsers.base import Level, Role, rule
-from parsers.cells import EPOCH, NUMBER, STEP, Field, Table, flatten, json_object
-from parsers.clean import Line
-from parsers.counting import EpochCounter
-from parsers.recorder import MAX_TABLE, UNREADABLE, Recorder
-from parsers.schema import Values
+from parsers.engine.counting import EpochCounter
+from parsers.engine.recorder import MAX_TABLE, UNREADABLE, Recorder
+from parsers.engine.rules import Level, Role, rule
+from parsers.model.schema import Values
+from parsers.text.cells import EPOCH, NUMBER, STEP, Field, Table, flatten, json_object
+from parsers.text.lines import Line
 
 KEYS = Table(
     {

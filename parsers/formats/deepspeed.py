@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from parsers.base import Format, Level, rule
-from parsers.cells import NUMBER, Table
-from parsers.clean import Line
-from parsers.config import literal
-from parsers.recorder import Recorder
-from parsers.records import ReadAgain
-from parsers.schema import Values
+from parsers.engine.recorder import Recorder
+from parsers.engine.rules import Format, Level, rule
+from parsers.model.config import literal
+from parsers.model.records import ReadAgain
+from parsers.model.schema import Values
+from parsers.text.cells import NUMBER, Table
+from parsers.text.lines import Line
 
 PIPELINE_KEYS = Table({"steps": "step", "iter time": "step_time_s", "samples/sec": "samples_per_s"})
 RATE_KEYS = Table(

@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from parsers.base import Level, rule
-from parsers.cells import NUMBER, Table
-from parsers.clean import Line
-from parsers.counting import EpochCounter
-from parsers.recorder import Recorder
-from parsers.records import ReadAgain
-from parsers.schema import Values
+from parsers.engine.counting import EpochCounter
+from parsers.engine.recorder import Recorder
+from parsers.engine.rules import Level, rule
+from parsers.model.records import ReadAgain
+from parsers.model.schema import Values
+from parsers.text.cells import NUMBER, Table
+from parsers.text.lines import Line
 
 PPO_KEYS = Table(
     {

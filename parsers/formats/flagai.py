@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from parsers.base import Format, Level, rule
-from parsers.cells import NUMBER, Table
-from parsers.clean import Line
-from parsers.recorder import Recorder
-from parsers.schema import Values
+from parsers.engine.recorder import Recorder
+from parsers.engine.rules import Format, Level, rule
+from parsers.model.schema import Values
+from parsers.text.cells import NUMBER, Table
+from parsers.text.lines import Line
 
 KEYS = Table(
     {

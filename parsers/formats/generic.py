@@ -4,12 +4,12 @@ import math
 import re
 from dataclasses import dataclass
 
-from parsers.base import Level, Role, rule
-from parsers.cells import EPOCH, ITEM, STEP, TOTAL, Field, Slot, Table, flatten, frame_slots, json_object
-from parsers.clean import Line
-from parsers.counting import BarCounter, EpochCounter
-from parsers.recorder import UNREADABLE, Recorder
-from parsers.schema import Values
+from parsers.engine.counting import BarCounter, EpochCounter
+from parsers.engine.recorder import UNREADABLE, Recorder
+from parsers.engine.rules import Level, Role, rule
+from parsers.model.schema import Values
+from parsers.text.cells import EPOCH, ITEM, STEP, TOTAL, Field, Slot, Table, flatten, frame_slots, json_object
+from parsers.text.lines import Line
 
 
 def _names(field: str | Field, keys: str) -> dict[str, str | Field]:

@@ -9,16 +9,16 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from parsers.base import Format, Level, Role, rule
-from parsers.cells import Slot, frame_slots
-from parsers.clean import Frame, Line
-from parsers.config import literal
-from parsers.counting import SMOOTHED
+from parsers.engine.counting import SMOOTHED
+from parsers.engine.recorder import UNREADABLE, Recorder
+from parsers.engine.rules import Format, Level, Role, rule
 from parsers.formats.huggingface_files import DICT_KEYS, as_evaluation, dict_holding
 from parsers.formats.huggingface_spacing import Evidence, Numbering, allows, fit, rounding
-from parsers.recorder import UNREADABLE, Recorder
-from parsers.records import ReadAgain
-from parsers.schema import Values
+from parsers.model.config import literal
+from parsers.model.records import ReadAgain
+from parsers.model.schema import Values
+from parsers.text.cells import Slot, frame_slots
+from parsers.text.lines import Frame, Line
 
 SETTINGS = {
     "Num examples": "num_examples",

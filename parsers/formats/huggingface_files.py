@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass, field
 
-from parsers.base import Format, Level, rule
-from parsers.cells import ITEM, STEP, Table
-from parsers.clean import Line
-from parsers.clock import duration_s
-from parsers.recorder import Recorder
-from parsers.schema import Values
+from parsers.engine.recorder import Recorder
+from parsers.engine.rules import Format, Level, rule
+from parsers.model.schema import Values
+from parsers.text.cells import ITEM, STEP, Table
+from parsers.text.lines import Line
+from parsers.text.stamps import duration_s
 
 DICT_KEYS = Table(
     {

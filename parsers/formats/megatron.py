@@ -4,12 +4,12 @@ import math
 import re
 from dataclasses import dataclass
 
-from parsers.base import Format, Level, Role, group_slots, rule
-from parsers.cells import NUMBER, Field, Slot, Table
-from parsers.clean import Line
-from parsers.config import literal
-from parsers.recorder import UNREADABLE, Recorder
-from parsers.schema import COLUMNS, Values
+from parsers.engine.recorder import UNREADABLE, Recorder
+from parsers.engine.rules import Format, Level, Role, group_slots, rule
+from parsers.model.config import literal
+from parsers.model.schema import COLUMNS, Values
+from parsers.text.cells import NUMBER, Field, Slot, Table
+from parsers.text.lines import Line
 
 STEP_KEYS = Table(
     {

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hub.errors import HubError
-from hub.wording import printable
+from hub.words.spell import printable
 
 if TYPE_CHECKING:
+    from hub.ingest.format_choice import FormatChoice
     from hub.store.folder import Store
     from hub.store.reader import Run
-    from hub.tail.dialect import Dialect
-    from parsers.records import Config
+    from parsers.model.records import Config
 
 StoreOption = Annotated[
     str | None,
@@ -42,21 +42,21 @@ def open_store(path: str | None) -> "Store":
     return Store(path)
 
 
-def load_dialect(format: str | None = None, files: Sequence[str] | None = None) -> "Dialect":
-    from hub.tail.dialect import Dialect, registry
+def choose_formats(format: str | None = None, files: Sequence[str] | None = None) -> "FormatChoice":
+    from hub.ingest.format_choice import FormatChoice, registry
 
-    dialect = Dialect.load(format, files or ())
-    for broken in registry(dialect).broken:
+    choice = FormatChoice.load(format, files or ())
+    for broken in registry(choice).broken:
         warn(broken)
-    return dialect
+    return choice
 
 
 def find_runs(references: Sequence[str], store: str | None, formats: Sequence[str] | None = None) -> "list[Run]":
     from functools import cache
 
-    from hub.tail import ingest
+    from hub.ingest import once
 
-    return ingest.find_runs(references, open_store(store), cache(lambda: load_dialect(None, formats)))
+    return once.find_runs(references, open_store(store), cache(lambda: choose_formats(None, formats)))
 
 
 def find_run(reference: str, store: str | None, formats: Sequence[str] | None = None) -> "Run":

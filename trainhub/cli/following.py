@@ -17,15 +17,15 @@ from trainhub.cli.common import (
     FormatsOption,
     RunOption,
     StoreOption,
+    choose_formats,
     do_without_pandas,
-    load_dialect,
     open_store,
     warn,
 )
 
 if TYPE_CHECKING:
-    from hub.tail.tee import HubCommand
-    from hub.tail.watch import Listener, Watcher
+    from hub.ingest.job_wrapper import HubCommand
+    from hub.ingest.watch import Listener, Watcher
 
 PollOption = Annotated[float, typer.Option(metavar="SECONDS", min=0.01, help="How often to look at an active log.")]
 TensorBoardOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Keep a live TensorBoard export here.")]
@@ -97,13 +97,13 @@ def serve(
 
     share_one_heap()
     do_without_pandas()
-    from hub.tail.watch import StoreWatcher, Watcher, check_paths
+    from hub.ingest.watch import StoreWatcher, Watcher, check_paths
 
     hub, stop = open_store(store), _stop_on_signals()
     check_paths(paths or [])
     address, listeners = bind(host, port), _listeners(tensorboard, notify)
     watcher = (
-        Watcher(paths, hub, load_dialect(format, formats), warn, run=run, poll=poll, listeners=listeners)
+        Watcher(paths, hub, choose_formats(format, formats), warn, run=run, poll=poll, listeners=listeners)
         if paths
         else StoreWatcher(hub, listeners)
     )
@@ -138,8 +138,8 @@ def watch(
 ) -> None:
     """Follow logs as a sidecar, including those that appear later."""
     if "-" in paths:
+        from hub.ingest.job_wrapper import default_log, pass_through
         from hub.store.location import store_path
-        from hub.tail.tee import default_log, pass_through
 
         if len(paths) > 1:
             raise HubError("- cannot be watched together with other paths; start a second `trainhub watch` for them.")
@@ -157,28 +157,28 @@ def watch(
         raise HubError("--log is where a pipe is saved; give it only with -, as in `COMMAND | trainhub watch -`.")
     stop = _stop_on_signals()
     do_without_pandas()
-    from hub.tail.dialect import Dialect
-    from hub.tail.follower import Attachment
-    from hub.tail.watch import Watcher
+    from hub.ingest.follower import Attachment
+    from hub.ingest.format_choice import FormatChoice
+    from hub.ingest.watch import Watcher
 
     if attached is None:
         from trainhub.cli.live import status_display
 
-        dialect, listeners = load_dialect(format, formats), _listeners(tensorboard, notify)
-        watcher = Watcher(paths, open_store(store), dialect, warn, run=run, poll=poll, listeners=listeners)
+        choice, listeners = choose_formats(format, formats), _listeners(tensorboard, notify)
+        watcher = Watcher(paths, open_store(store), choice, warn, run=run, poll=poll, listeners=listeners)
         watcher.give_up_if_busy = run is not None or all(map(os.path.isfile, paths))
         with status_display(watcher) as refresh:
             watcher.watch(stop, refresh)
         return
     # The job is under way, so a bad option costs only what that option would have given.
-    dialect, listeners = Dialect(), _listeners(tensorboard, None)
+    choice, listeners = FormatChoice(), _listeners(tensorboard, None)
     with _going_on():
-        dialect = load_dialect(format, formats)
+        choice = choose_formats(format, formats)
     for url in notify or ():
         with _going_on():
             listeners += _listeners(None, [url])
     own = Attachment(os.path.abspath(paths[0]), *attached)
-    watcher = Watcher(paths, open_store(store), dialect, warn, run=run, poll=poll, listeners=listeners, attached=own)
+    watcher = Watcher(paths, open_store(store), choice, warn, run=run, poll=poll, listeners=listeners, attached=own)
     _watch_until_the_job_ends(watcher, stop)
 
 
@@ -216,8 +216,8 @@ def run(
     store: StoreOption = None,
 ) -> None:
     """Start a training command with the sidecar attached."""
+    from hub.ingest.job_wrapper import default_log, run_command
     from hub.store.location import store_path
-    from hub.tail.tee import default_log, run_command
 
     script = next((word for word in command if word.endswith((".py", ".sh"))), command[0])
     log = log or default_log(store_path(store), run or Path(script).stem)

@@ -6,18 +6,18 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from hub import wording
 from hub.analysis.overview import Catalogue
 from hub.errors import HubError
-from hub.tail.watch import Watcher
+from hub.ingest.watch import Watcher
+from hub.words import spell
 from trainhub.cli.common import warn
 
 _HEARTBEAT_S = 1800
 
 
 def _line(listing: dict[str, Any]) -> str:
-    text = f"trainhub: {listing['name']}: {listing['status']}, step {wording.whole(listing['last_step'])}"
-    text += f", loss {wording.number(listing['loss'])}" if listing["loss"] is not None else ""
+    text = f"trainhub: {listing['name']}: {listing['status']}, step {spell.whole(listing['last_step'])}"
+    text += f", loss {spell.number(listing['loss'])}" if listing["loss"] is not None else ""
     return text + (f" ({listing['cause']['kind']})" if listing["cause"] else "")
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hub import wording
-from parsers.schema import Array
+from hub.words import spell
+from parsers.model.schema import Array
 
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 
@@ -23,7 +23,7 @@ def plot(x: Array, y: Array, width: int, height: int) -> list[str]:
     rows = np.arange(4 * height)[:, None]
     lit = ((rows >= top) & (rows <= bottom)).reshape(height, 4, width, 2)
     cells = (lit * _DOTS[None, :, None, :]).sum(axis=(1, 3))
-    labels = [wording.number(float(y.max()), 3), *[""] * (height - 2), wording.number(float(y.min()), 3)]
+    labels = [spell.number(float(y.max()), 3), *[""] * (height - 2), spell.number(float(y.min()), 3)]
     margin = max(map(len, labels))
     lines = [
         f"{label:>{margin}} ┤" + "".join(chr(0x2800 + dots) for dots in row)

@@ -10,15 +10,15 @@ from typing import Annotated
 import typer
 
 from hub.errors import HubError
-from hub.wording import plural
+from hub.words.spell import plural
 from trainhub.cli.common import (
     FormatOption,
     FormatsOption,
     JsonOption,
     RunOption,
     StoreOption,
+    choose_formats,
     do_without_pandas,
-    load_dialect,
     open_store,
     warn,
 )
@@ -67,14 +67,14 @@ def ingest(
     if not scheduler:
         do_without_pandas()
     from hub.analysis.overview import Catalogue
-    from hub.tail import ingest as tail
+    from hub.ingest import once
     from trainhub.cli.tables import print_runs
 
-    hub, dialect = open_store(store), load_dialect(format, formats)
-    paths = [str(tail.save_input(sys.stdin.buffer, hub.path / "logs")) if path == "-" else path for path in paths]
+    hub, choice = open_store(store), choose_formats(format, formats)
+    paths = [str(once.save_input(sys.stdin.buffer, hub.path / "logs")) if path == "-" else path for path in paths]
     with _progress_bar() as progress:
-        outcome = tail.ingest(
-            paths, hub, dialect, run=run, again=again, processes=jobs, scheduler=scheduler, progress=progress
+        outcome = once.ingest(
+            paths, hub, choice, run=run, again=again, processes=jobs, scheduler=scheduler, progress=progress
         )
     sound = print_runs(Catalogue(hub), outcome.runs, json) if outcome.runs else True
     if outcome.passed_over and outcome.runs:
@@ -96,10 +96,10 @@ def parse(
     do_without_pandas()
     from hub.analysis.cause import cause_of
     from hub.analysis.summary import warnings
+    from hub.ingest.once import nothing_in, read_log, save_input
     from hub.plain import records, to_json
-    from hub.tail.ingest import nothing_in, read_log, save_input
 
-    dialect, failed = load_dialect(format, formats), False
+    choice, failed = choose_formats(format, formats), False
     for path in logs:
         reading: dict[str, object] = {
             "path": path,
@@ -111,7 +111,7 @@ def parse(
         }
         try:
             with tempfile.TemporaryDirectory() if path == "-" else contextlib.nullcontext() as folder:
-                run = read_log([str(save_input(sys.stdin.buffer, Path(folder))) if folder else path], dialect)
+                run = read_log([str(save_input(sys.stdin.buffer, Path(folder))) if folder else path], choice)
         except HubError as error:
             warn(str(error))
             reading["error"], failed = str(error), True
@@ -128,11 +128,11 @@ def parse(
 
 def formats(formats: FormatsOption = None, json: JsonOption = False) -> None:
     """List the log formats: built in, plugged in, and your own."""
+    from hub.ingest.format_choice import registry
     from hub.plain import to_json
-    from hub.tail.dialect import registry
     from trainhub.cli.tables import console, table
 
-    known = registry(load_dialect(None, formats)).describe()
+    known = registry(choose_formats(None, formats)).describe()
     if json:
         print(to_json(known, 2))
     else:

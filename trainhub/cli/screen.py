@@ -8,10 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hub import wording
-from hub.analysis import phrases
-from hub.analysis.frame import load
+from hub.analysis.columns import load
 from hub.analysis.summary import Summary
+from hub.words import phrases, spell
 from trainhub.cli.plot import plot
 from trainhub.cli.tables import STATUS_STYLES, console, text
 
@@ -38,7 +37,7 @@ def _sections(summary: Summary, out: Console) -> list[str]:
         "Speed": _speed(summary),
         "Time": map(text, phrases.time_lines(summary)),
         "Attempts": _attempts(summary),
-        "Incidents": _few([text(f"step {wording.whole(i.step)}  {i.kind}: {i.text}") for i in summary.incidents]),
+        "Incidents": _few([text(f"step {spell.whole(i.step)}  {i.kind}: {i.text}") for i in summary.incidents]),
         "GPUs": _load(summary),
         "Notes": (text(note, "yellow") for note in phrases.notes(summary)),
     }
@@ -78,7 +77,7 @@ def _cause(summary: Summary) -> Iterator[Text]:
         yield text(phrases.cause_title(cause), "bold red")
         yield text(cause.message if len(cause.message) <= 240 else cause.message[:239] + "…")
         if cause.path:
-            yield text(f"{wording.short_path(cause.path)}:{cause.line}", "dim")
+            yield text(f"{spell.short_path(cause.path)}:{cause.line}", "dim")
         yield text(f"→ {cause.remedy}", "green")
 
 

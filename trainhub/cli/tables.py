@@ -8,10 +8,10 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from hub import wording
 from hub.analysis.overview import Catalogue
 from hub.analysis.summary import chains, warnings
 from hub.plain import plain, to_json
+from hub.words import spell
 from trainhub.cli.common import warn
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def console() -> Console:
 
 
 def text(content: object, style: str = "") -> Text:
-    return Text(wording.printable(str(content)), style)
+    return Text(spell.printable(str(content)), style)
 
 
 def table(heads: Sequence[str], rows: Sequence[Sequence[object]], spare: Sequence[str] = (), wrap: str = "") -> Group:
@@ -42,7 +42,7 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[object]], spare: Sequenc
     widths = {
         index: _GAP + max(text(cell).cell_len for cell in [head, *(row[index] for row in rows)])
         for index, head in enumerate(heads)
-        if not rows or any(row[index] not in (wording.MISSING, "") for row in rows)
+        if not rows or any(row[index] not in (spell.MISSING, "") for row in rows)
     }
     for head in spare:
         if sum(widths.values()) > room:
@@ -69,12 +69,12 @@ def runs_table(listings: list[dict[str, Any]]) -> Group:
     rows = [
         [
             row["name"],
-            row["format"] or wording.MISSING,
+            row["format"] or spell.MISSING,
             row["status"],
-            wording.roughly(wording.progress(row["last_step"], row.get("total_steps")), "step" in row["estimated"]),
-            wording.number(row.get("loss")),
-            wording.roughly(wording.count(row.get("tokens_per_s")), "tokens_per_s" in row["estimated"]),
-            wording.duration(row.get("eta_s")),
+            spell.roughly(spell.progress(row["last_step"], row.get("total_steps")), "step" in row["estimated"]),
+            spell.number(row.get("loss")),
+            spell.roughly(spell.count(row.get("tokens_per_s")), "tokens_per_s" in row["estimated"]),
+            spell.duration(row.get("eta_s")),
             row["cause"]["kind"] if row.get("cause") else "",
         ]
         for row in listings
@@ -113,7 +113,7 @@ def print_result(result: "pa.Table") -> None:
     rows = [["NULL" if value is None else plain(value) for value in row] for row in zip(*columns, strict=True)]
     if len(rows) > _MOST_ROWS:  # laying out a long table would take far longer than the query
         sys.stdout.writelines(
-            "\t".join(wording.printable(str(cell)) for cell in row) + "\n" for row in [result.column_names, *rows]
+            "\t".join(spell.printable(str(cell)) for cell in row) + "\n" for row in [result.column_names, *rows]
         )
         return
     console().print(table(result.column_names, rows))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hub.errors import HubError
-from hub.wording import plural
+from hub.words.spell import plural
 from trainhub.cli.common import (
     FormatsOption,
     RunArgument,
@@ -124,7 +124,7 @@ def set_(
     store: StoreOption = None,
 ) -> None:
     """Record facts that the log lacks, and notes."""
-    from hub.analysis.frame import zone
+    from hub.analysis.columns import zone
     from hub.store.facts import read_fact, set_facts
 
     given = {key: value for fact in facts for key, value in read_fact(fact).items()}
@@ -137,9 +137,9 @@ def set_(
 
 def _stored_name(reference: str, store: "Store") -> str:
     """Unlike the commands that read, these must not ingest a log in order to find its run."""
-    from hub.tail.families import kin
+    from hub.sources.families import classify
 
-    return reference if reference in store else store.run_of(kin(os.path.abspath(reference)).family) or reference
+    return reference if reference in store else store.run_of(classify(os.path.abspath(reference)).family) or reference
 
 
 def rm(

@@ -1,0 +1,1 @@
+"""The one loop from files to commits, and the commands' ways of driving it."""

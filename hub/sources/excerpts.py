@@ -1,0 +1,53 @@
+"""The raw log around a row or event. Only a run's own sources can be reached, and only while they hold what we read."""
+
+import contextlib
+import re
+from typing import NamedTuple
+
+from hub.errors import NotALog
+from hub.sources.chunks import continues
+from hub.sources.streams import open_log
+from hub.store.reader import Run
+from parsers.model.masking import mask_text
+from parsers.text.lines import clean, visible
+
+_REACH = 64 << 10
+_WIDTH = 1000
+
+
+class LogLine(NamedTuple):
+    number: int
+    text: str
+    cited: bool
+
+
+def log_around(
+    run: Run, source_id: int, offset: int, line: int, before: int = 12, after: int = 12
+) -> list[LogLine] | None:
+    """None if the log is gone or has been overwritten."""
+    source = run.source(source_id)
+    if source is None or not 0 <= offset <= source.cursor.offset + _REACH:
+        return None
+    start, data = max(offset - _REACH, 0), None
+    with contextlib.suppress(OSError, NotALog), open_log(source.path) as stream:
+        if source.present and continues(stream, source.cursor):
+            data = stream.read(start, offset - start + _REACH)
+    if data is None:
+        return None
+    at, lines = offset - start, list[LogLine]()
+    number, previous, was_bar = line - data.count(b"\n", 0, at), 0, False
+    for piece in re.finditer(rb"[^\r\n]+", data):
+        number, previous = number + data.count(b"\n", previous, piece.start()), piece.start()
+        text, cited = visible(piece[0]).rstrip(), piece.start() <= at < piece.end()
+        # The first piece may start in the middle of a secret, where its key cannot be seen.
+        if text and (cited or piece.start() or not start):
+            is_bar = not cited and "%" in text and [part.kind for part in clean(piece[0])] == ["frame"]
+            if is_bar and was_bar:
+                lines.pop()  # as on a terminal, only a bar's last frame stays
+            lines.append(LogLine(number, text, cited))
+            was_bar = is_bar
+    middle = next((index for index, found in enumerate(lines) if found.cited), None)
+    if middle is None:
+        return None
+    shown = lines[max(middle - before, 0) : middle + after + 1]
+    return [found._replace(text=mask_text(found.text[: 4 * _WIDTH])[:_WIDTH]) for found in shown]

@@ -1,0 +1,75 @@
+"""Decides which source a file is: the one last read at its path, one that was rotated there, or a new one."""
+
+import contextlib
+import math
+import os
+
+from hub.errors import NotALog
+from hub.sources.chunks import continues, is_copy, is_earlier_copy
+from hub.sources.families import classify, rotations
+from hub.sources.streams import Stream, open_log
+from hub.store.manifest import Source
+
+
+def at_path(sources: list[Source], path: str) -> Source | None:
+    return next((source for source in sources if source.present and source.path == path), None)
+
+
+def is_on_disk(source: Source) -> bool:
+    with contextlib.suppress(OSError, NotALog), open_log(source.path) as stream:
+        return source.present and continues(stream, source.cursor)
+    return False
+
+
+def hiding_places(source: Source) -> list[str]:
+    """Where the rest of a source may be, now that its path holds something else; and files written since."""
+    places, folder = [], os.path.dirname(source.path)
+    for path in rotations(source.path):
+        with contextlib.suppress(OSError):
+            if os.stat(path).st_mtime >= source.modified - 1:
+                places.append(path)
+    with contextlib.suppress(OSError, NotALog):
+        # Renamed to anything else: the inode is a hint, and the content must agree.
+        for entry in os.scandir(folder):
+            if entry.inode() == source.inode and entry.path != source.path and source.cursor.offset:
+                with open_log(entry.path) as stream:
+                    places += [entry.path] if continues(stream, source.cursor) else []
+    return places
+
+
+def moved_here(sources: list[Source], path: str, stream: Stream) -> Source | None:
+    log_path = classify(path)
+    for source in reversed(sources):
+        related = (log_path.rotated and source.stream == log_path.stream) or source.inode == stream.status.st_ino
+        elsewhere = source.path != path and source.cursor.offset
+        if related and elsewhere and continues(stream, source.cursor) and not is_on_disk(source):
+            return source
+    return None
+
+
+def repeats_a_source(sources: list[Source], path: str, stream: Stream) -> bool:
+    """Whether a rotated file is a copy of lines that were read, or will be, from the original."""
+    log_path = classify(path)
+    for source in sources if log_path.rotated else ():
+        if source.stream != log_path.stream:
+            continue
+        if is_on_disk(source):
+            with contextlib.suppress(OSError, NotALog), open_log(source.path) as original:
+                if is_copy(stream, original) or (source.cursor.offset and continues(stream, source.cursor)):
+                    return True
+        elif source.cursor.offset and is_earlier_copy(stream, source.cursor, source.modified):
+            return True
+    return False
+
+
+def new_source(sources: list[Source], path: str, stream: Stream) -> Source:
+    log_path, born = classify(path), stream.status.st_mtime
+    # A stream is ordered by `born`: later than the files that its name puts before it, whatever their times say.
+    others = [other for other in sources if other.stream == log_path.stream]
+    later = [other for other in others if other.present and classify(other.path).order > log_path.order]
+    later = [other for other in later if other.modified > born or is_on_disk(other)]  # not one that was overwritten
+    before = min((other.born for other in later), default=math.inf)
+    after = max((other.born for other in others if other not in later), default=min(born, before) - 2)
+    born = max(born, after + 0.001)
+    born = born if born < before else (after + before) / 2
+    return Source(max((source.id for source in sources), default=0) + 1, path, log_path.stream, born, log_path.launch)

@@ -1,0 +1,1 @@
+"""Every sentence and number format. Analysis returns numbers; they are put into words here."""

@@ -1,0 +1,1 @@
+"""The fast path: long stretches of steady lines are converted column by column."""

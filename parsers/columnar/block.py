@@ -1,0 +1,157 @@
+"""Splits a block of a log into lines, drops the noise, and converts same-shaped lines column by column.
+
+This holds no parser state, so blocks can be prepared on other threads while the parser works.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from parsers.columnar.shapes import SECONDS, Plan, Planner, Verdict, planner
+from parsers.columnar.stretches import Column, Stretches, find_stretches
+from parsers.engine.rulebook import Rulebook
+from parsers.model.schema import Array
+from parsers.text.cells import Field
+from parsers.text.lines import MAX_LINE
+
+_CACHE_SIZED = 1 << 17
+_SIEVE_FROM = 400  # shapes; below this, compiling the sieve costs more than it saves
+
+
+@dataclass
+class Block:
+    """Whole lines of a log. Line `i` is `data[starts[i]:ends[i]]`; `\\r` ends a line as `\\n` does."""
+
+    data: bytes
+    starts: Array
+    ends: Array
+    newlines: Array  # for each line, and for the end, the number of `\n` before it
+    wanted: Array  # the lines that some rule may want
+    stretches: Stretches | None = None
+
+    def line(self, index: int) -> bytes:
+        return self.data[self.starts[index] : self.ends[index]]
+
+
+def prepare(data: bytes, rulebook: Rulebook, *, columnar: bool = True) -> Block:
+    """`data` must end in a line end. With `columnar` off, every line goes to the rules."""
+    raw = np.frombuffer(data, np.uint8)
+    shapes, ends = _shapes_and_ends(raw)
+    bounds = np.concatenate([[0], ends + 1]).astype(np.int32)
+    newlines = np.concatenate([[0], np.cumsum(raw[ends] == 10)])
+    block = Block(data, bounds[:-1], ends, newlines, np.flatnonzero(ends > bounds[:-1]))
+    if not columnar:
+        return block
+    lines = pa.Array.from_buffers(pa.binary(), len(ends), [None, pa.py_buffer(bounds), pa.py_buffer(shapes)])
+    encoded = lines.dictionary_encode()
+    shape_of = encoded.indices.to_numpy()
+    plan_of_shape, plans = _judge_shapes(block, shape_of, encoded.dictionary, planner(rulebook))
+    plan_of = plan_of_shape[shape_of]
+    block.wanted = np.flatnonzero(plan_of >= -1)
+    if plans:
+        plan_of = plan_of[block.wanted]
+        starts = block.starts[block.wanted]
+        _apply_guards(raw, starts, plan_of, plans)
+        try:
+            block.stretches = find_stretches(plan_of, plans, _convert(data, starts, plan_of, plans))
+        except pa.ArrowInvalid:
+            return block  # an impossible date, say: the lines are read singly
+    return block
+
+
+def _shapes_and_ends(raw: Array) -> tuple[Array, Array]:
+    """The bytes with every digit turned into 0, and the positions of the line ends."""
+    shapes, ends = np.empty_like(raw), [np.empty(0, np.int64)]
+    for start in range(0, len(raw), _CACHE_SIZED):
+        piece = raw[start : start + _CACHE_SIZED]
+        digits = piece - np.uint8(48)
+        digits *= (digits < 10).view(np.uint8)
+        np.subtract(piece, digits, out=shapes[start : start + _CACHE_SIZED])
+        ends.append(np.flatnonzero(piece <= 13) + start)
+    controls = np.concatenate(ends)
+    return shapes, controls[(raw[controls] == 10) | (raw[controls] == 13)]
+
+
+def _judge_shapes(block: Block, shape_of: Array, shapes: pa.Array, planner: Planner) -> tuple[Array, list[Plan]]:
+    """For each shape the index of its plan, -1 to read it singly, or -2 for noise."""
+    chosen = np.arange(len(shapes))
+    if len(shapes) >= _SIEVE_FROM:
+        found = pc.or_(pc.match_substring_regex(shapes, planner.sieve), pc.greater(pc.binary_length(shapes), MAX_LINE))
+        chosen = np.flatnonzero(found.to_numpy(zero_copy_only=False))
+        shapes = shapes.filter(found)
+    plan_of = np.full(shape_of.max() + 1, -2, np.int32)
+    sample = np.empty(len(plan_of), np.int64)
+    sample[shape_of] = np.arange(len(shape_of))
+    plans: list[Plan] = []
+    for index, shape in zip(chosen.tolist(), shapes.to_pylist(), strict=True):
+        verdict = planner.known.get(shape) or planner.judge(shape, block.line(sample[index]))
+        if isinstance(verdict, Plan):
+            plan_of[index] = len(plans)
+            plans.append(verdict)
+        elif verdict is Verdict.SINGLY:
+            plan_of[index] = -1
+    return plan_of, plans
+
+
+def _apply_guards(raw: Array, starts: Array, plan_of: Array, plans: list[Plan]) -> None:
+    for index, plan in enumerate(plans):
+        if plan.guards:
+            lines = np.flatnonzero(plan_of == index)
+            places, expected = np.array(plan.guards).T
+            plan_of[lines[(raw[starts[lines, None] + places] != expected).any(axis=1)]] = -1
+
+
+def _convert(data: bytes, starts: Array, plan_of: Array, plans: list[Plan]) -> list[Column]:
+    # Each field's span in each plan. One more than there are plans, left empty, is what index -1 finds.
+    spans: dict[Field, Array] = {}
+    for index, plan in enumerate(plans):
+        for field, span in plan.spans.items():
+            if (table := spans.get(field)) is None:
+                table = spans[field] = np.zeros((len(plans) + 1, 2), np.int32)
+            table[index] = span
+    selections: dict[bytes, tuple[Array, Array, Array]] = {}
+    columns = []
+    for field, table in spans.items():
+        having = table[:, 1] > 0
+        if (key := having.tobytes()) not in selections:
+            lines = np.flatnonzero(having[plan_of])
+            # A span is two int32; as one int64, a single addition moves both to their line.
+            selections[key] = lines, plan_of[lines].astype(np.intp), starts[lines].astype(np.int64) * (1 + (1 << 32))
+        lines, its_plans, shifts = selections[key]
+        if len(lines):
+            bounds = (table.view(np.int64).ravel()[its_plans] + shifts).view(np.int32)
+            with np.errstate(all="ignore"):
+                columns.append(Column(field, lines, _parse(data, bounds, field)))
+    return columns
+
+
+def _parse(data: bytes, bounds: Array, field: Field) -> Array:
+    kind = pa.timestamp("us") if field.name == SECONDS else pa.float64()
+    if _all_alike(data, bounds):
+        return np.full(len(bounds) // 2, field.convert(_cast(data, bounds[:2], kind))[0])
+    return np.ascontiguousarray(field.convert(_cast(data, bounds, kind)))
+
+
+def _all_alike(data: bytes, bounds: Array) -> bool:
+    """Half of a step line's numbers never change, and comparing short texts is far cheaper than parsing them."""
+    length = int(bounds[1] - bounds[0])
+    if length > 16 or bounds[0] < 8 or data[bounds[0] : bounds[1]] != data[bounds[-2] : bounds[-1]]:
+        return False
+    starts, words = bounds[::2].astype(np.intp), np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+    for done in range(0, length, 8):
+        # Each word ends where the text does, so none reaches past the block.
+        size = min(length - done, 8)
+        found = words[(starts + done + size - 8).clip(0, len(words) - 1)] >> np.uint64(64 - 8 * size)
+        if (found != found[0]).any():
+            return False
+    return bool((bounds[1::2] - starts == length).all())
+
+
+def _cast(data: bytes, bounds: Array, kind: pa.DataType) -> Array:
+    """Parse the text between each pair of bounds, in place: what lies between the pairs is marked null."""
+    count = len(bounds) - 1
+    buffers = [pa.py_buffer(part) for part in (b"\x55" * (count // 8 + 1), bounds, data)]
+    parsed = pa.Array.from_buffers(pa.string(), count, buffers).cast(kind)
+    return np.frombuffer(parsed.buffers()[1], np.float64 if kind == pa.float64() else np.int64, count)[::2]

@@ -1,0 +1,152 @@
+"""Finds the stretches of a block in which nothing happens but steps, and builds their rows.
+
+Only the middle of a stretch is taken from here. Its first and last steps go through the format's own rules, which
+settles the numbering and leaves the format's state as if it had read every line.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from parsers.columnar.shapes import FRACTION, SECONDS, Plan
+from parsers.engine.rules import Role
+from parsers.model.schema import COLUMNS, COUNTS, LARGEST_COUNT, ROWS, Array, make_extra, make_table
+from parsers.text.cells import Field
+
+EDGE = 3  # steps at each end of a stretch that are read singly
+_SHORTEST = 4 * EDGE
+
+
+class Column(NamedTuple):
+    field: Field
+    lines: Array  # positions among the block's wanted lines
+    values: Array
+
+
+class Stretch(NamedTuple):
+    format: int
+    first: int  # a range of rows; for a bar that only counts, of wanted lines
+    last: int
+    counts_only: bool
+
+
+@dataclass
+class Stretches:
+    found: list[Stretch]
+    columns: list[Column]
+    row_of: Array  # for each wanted line, the row that takes its values, or -1
+    begins: Array  # for each row, its first wanted line
+    anchors: Array  # for each row, the wanted line that it cites
+    counters: Array  # for each row, its printed step or count
+
+    def table(self, used: Array, given: dict[str, Array]) -> pa.Table:
+        """The rows marked in `used`; `given` holds the columns that only the parser knows."""
+        length = int(used.sum())
+        place = np.append(np.where(used, np.cumsum(used) - 1, -1), -1)[self.row_of]
+        cells: dict[str, tuple[Array, Array]] = {}
+        for field, lines, values in self.columns:
+            if field.name != "step" and (field.name[0] != "_" or field.name in (SECONDS, FRACTION)):
+                if field.name not in cells:
+                    cells[field.name] = np.zeros(length + 1, values.dtype), np.zeros(length + 1, bool)
+                # Written backwards, so that the first value of a row stands; unused lines land in the spare last cell.
+                rows = place[lines][::-1]
+                cells[field.name][0][rows], cells[field.name][1][rows] = values[::-1], True
+        if SECONDS in cells:
+            seconds, present = cells.pop(SECONDS)
+            fraction = cells.pop(FRACTION)[0].astype(np.int64) if FRACTION in cells else 0
+            cells["timestamp"] = seconds + fraction, present
+        columns = {name: pa.array(values, ROWS.field(name).type) for name, values in given.items()}
+        for name in COLUMNS.intersection(cells):
+            values, present = (part[:-1] for part in cells.pop(name))
+            values = np.rint(values).astype(np.int64) if name in COUNTS else values
+            columns[name] = pa.array(values, ROWS.field(name).type, mask=None if present.all() else ~present)
+        columns["extra"] = _extra(cells, length)
+        return make_table(ROWS, columns, length)
+
+
+def _extra(cells: dict[str, tuple[Array, Array]], length: int) -> pa.Array:
+    values, present = np.empty((length, len(cells))), np.empty((length, len(cells)), bool)
+    for index, (column, has) in enumerate(cells.values()):
+        values[:, index], present[:, index] = column[:-1], has[:-1]
+    if present.all():
+        rows: Array = np.repeat(np.arange(length), len(cells))
+        names: Array = np.tile(np.arange(len(cells), dtype=np.int32), length)
+    else:
+        rows, names = np.nonzero(present)
+        values = values[present]
+    return make_extra(length, rows, pa.array(list(cells), pa.string()).take(names), values.ravel())
+
+
+def find_stretches(plan_of: Array, plans: list[Plan], columns: list[Column]) -> Stretches:
+    layouts = {plan.layout: index for index, plan in enumerate(plans)}
+    traits = [(plan.role, plan.format, plan.frame, layouts[plan.layout]) for plan in plans]
+    role, format, frame, layout = np.array([*traits, (0, -1, 0, -1)], np.int32).T.take(plan_of, axis=1)
+    counter, loss = _spread(columns, "step", len(role)), _spread(columns, "loss", len(role))
+
+    # An odd line is read singly, and ends the stretch that it is in.
+    odd = role == 0
+    odd[np.unique(layout, return_index=True)[1]] = True
+    odd[1:] |= format[1:] != format[:-1]
+    for field, lines, values in columns:
+        odd[lines[_is_unusual(field, values)]] = True
+
+    counting = np.flatnonzero((role == Role.STEP) | (role == Role.TICK))
+    later, earlier = counting[1:], counting[:-1]
+    rise = counter[later] - counter[earlier]
+    odd[later[(rise < 0) | ((rise == 0) & (frame[later] == 0)) | (layout[later] != layout[earlier])]] = True
+    # A count that moves on with no redraw and the same loss may show a stale postfix.
+    unredrawn = (rise[1:] > 0) & (rise[:-1] > 0) & (frame[later[1:]] == 1)
+    odd[later[1:][unredrawn & (loss[later[1:]] == loss[earlier[1:]])]] = True
+
+    makes_row = role == Role.STEP
+    makes_row[later[rise == 0]] = False
+    before = np.flatnonzero(role == Role.BEFORE)
+    padded = np.append(role, 0)
+    whole = (padded[before - 1] == Role.ERASE) & (padded[before + 1] == Role.TICK)
+    odd[before[~whole]] = True
+    odd[(role == Role.ERASE) & (padded[1:] != Role.BEFORE)] = True
+    before = before[whole]
+    makes_row[before] = True
+    counter[before] = counter[before + 1]
+
+    anchors = np.flatnonzero(makes_row)
+    odd[anchors[1:][np.diff(counter[anchors]) <= 0]] = True
+    gives = makes_row | (role == Role.AFTER)
+    gives[before + 1] = True
+    row_of = np.where(gives, np.cumsum(makes_row) - 1, -1)
+    begins = anchors - (role[anchors] == Role.BEFORE)
+
+    found = []
+    edges = np.concatenate([[-1], np.flatnonzero(odd), [len(role)]])
+    long = np.flatnonzero(np.diff(edges) > _SHORTEST)
+    for start, end in zip((edges[long] + 1).tolist(), edges[long + 1].tolist(), strict=True):
+        first, last = begins.searchsorted([start, end]).tolist()
+        if last - first >= _SHORTEST:
+            found.append(Stretch(int(format[start]), first, last, False))
+        elif (role[start:end] == Role.TICK).all():
+            found.append(Stretch(int(format[start]), start, end, True))
+    return Stretches(found, columns, row_of, begins, anchors, counter[anchors])
+
+
+def _spread(columns: list[Column], name: str, length: int) -> Array:
+    spread = np.full(length, np.nan)
+    for field, lines, values in columns:
+        if field.name == name:
+            spread[lines] = np.clip(values, -1e300, 1e300)
+    return spread
+
+
+def _is_unusual(field: Field, values: Array) -> Array:
+    """Values to which a format or the recorder does more than store them."""
+    unusual: Array = ~np.isfinite(values)
+    if field.name in ("loss", "grad_norm"):
+        unusual |= values == 0
+    if field.name == "step" or field.name in COUNTS:
+        unusual |= (values < 0) | (values >= LARGEST_COUNT // 2)
+    if field.alarm:
+        unusual |= values != 0
+    if field.steady:
+        unusual[1:] |= values[1:] != values[:-1]
+    return unusual

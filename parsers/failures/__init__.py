@@ -1,0 +1,1 @@
+"""Tracebacks, and the signatures of known failures."""

@@ -1,0 +1,69 @@
+"""Settings as logs spell them: in dumps, in commands and in file names."""
+
+import math
+import re
+from typing import Any
+
+from parsers.model.masking import mask_value
+from parsers.model.records import Config
+
+# The settings that analysis needs, under one name whatever the framework calls them.
+CANONICAL = ("world_size", "global_batch_size", "seq_length", "total_steps")
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_INTEGER = re.compile(r"-?\d{1,18}|\d{1,3}(?:,\d{3}){1,5}", re.ASCII)
+_FLAG = re.compile(
+    r"""(?<!\S)--(?P<key>[A-Za-z][\w.-]{0,80}+)(?:(?:=| {1,40}+)(?!--)(?P<value>"[^"]*+"|'[^']*+'|[^\s\\]++))?"""
+)
+_NAME_PART = re.compile(r"(?:^|_)((?:[A-Za-z]{1,20}_)?[A-Za-z]{1,20})-([^_]+)")
+_SHORT_NAMES = {"gbs": "global_batch_size", "seq": "seq_length", "seqlen": "seq_length"}
+_LONGEST = 500
+
+
+def literal(text: str) -> Any:
+    """A printed value as a number, a boolean, None or text."""
+    text = text.strip()
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text.replace(",", ""))
+    try:
+        if "_" not in text and math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def storable(config: Config) -> Config:
+    """With secrets masked and long text cut; a canonical setting must be a positive whole number."""
+    kept = {}
+    for key, value in config.items():
+        if key not in CANONICAL:
+            masked = mask_value(key, value)
+            kept[key] = masked[:_LONGEST] if isinstance(masked, str) else masked
+        elif type(value) in (int, float) and 1 <= value < 2**53 and value == int(value):
+            kept[key] = int(value)
+    return kept
+
+
+def from_command(command: str) -> Config:
+    """The `--flags` of a command line, named as argparse names them."""
+    return {
+        flag["key"].replace("-", "_"): literal(flag["value"]) if flag["value"] else True
+        for flag in _FLAG.finditer(command)
+    }
+
+
+def from_name(stem: str) -> Config:
+    """The `key-value` parts of a file name such as `llama_mbs-2_gbs-16_tp-1`."""
+    # The first part is the model's name (`llama-3-8B`, `slurm-123`) unless it looks like the settings after it.
+    first, _, rest = stem.partition("_")
+    if re.fullmatch(r"[a-z]{2,3}-\d+", first) and rest:
+        rest = stem
+    config = {}
+    for key, value in _NAME_PART.findall(rest):
+        head, _, tail = key.rpartition("_")
+        # `gc_cnt-0` is one key; in `dev_attn-flash` the first word stands alone.
+        config[key if head and tail in ("cnt", "len", "size", "num", "rate", "steps") else tail] = literal(value)
+    return storable(config | {long: config[short] for short, long in _SHORT_NAMES.items() if short in config})

@@ -1,0 +1,148 @@
+"""From the bytes between two line ends to clean lines: no colours, no launcher prefix, bars set apart.
+
+Nothing here depends on the value of a digit, so lines that differ only in digits are cleaned alike.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from parsers.text.stamps import last_stamp, stamp_time
+
+MAX_LINE = 1 << 20
+STAMP_WITHIN = 100  # characters; a date later in a line is not when it was printed
+
+# Colours, cursor moves and terminal links, and the tags that mpirun drops into the middle of a line.
+INVISIBLE = re.compile(
+    r"\x1b(?:\[[\d;?]{0,40}[A-Za-z]|\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|\(B)|\ufeff"
+    r"|(?<=.)\[\d{1,9},\d{1,9}\]<std(?:out|err)>:"
+)
+_PREFIX = re.compile(
+    r"""(?:
+        \ {0,5}\d{1,6}:(?:\ |$)                                         # srun -l
+      | \[rank\d{1,9}\]:\ ?                                             # PyTorch
+      | \[[a-z_]{1,20}\d{1,9}\]:                                        # torchrun --tee
+      | \[\d{1,9},\d{1,9}\]<std(?:out|err)>:                            # mpirun --tag-output
+      | \d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[-+]\d\d:?\d\d)\ (?:std(?:out|err)\ [FP]\ )?  # container collectors
+      | \[pod/[\w./-]{1,200}\]\                                         # kubectl logs --prefix
+      | \([\w.]{1,80}\ pid=\d{1,9}(?:,\ ip=[\d.]{7,15})?\)\             # Ray
+      | \[\d{8}\ [\d:]{8}\]\[rank-[\d/]{3,13}\]\[\w{1,10}\]\ {0,9}\[[^\]]{1,80}\]\ :\   # Primus
+      | (?![\w.-]{0,60}(?i:loss|step|iter|epoch|error|ppl)|E[A-Z]\d{4}:)  # pdsh: a host's name, not a key or a code
+        (?: (?=[a-zA-Z.]{0,60}[\d-])[a-zA-Z\d][a-zA-Z\d.-]{0,62}:(?:\ |$)
+          | (?:std(?:out|err)|localhost|master|worker):(?:\ |$)
+          | [a-z]{2,30}:\ (?=[\[{|]|\ {8}) )
+    ){1,5}""",
+    re.VERBOSE | re.ASCII,
+)
+_RANK = re.compile(r"\[rank-?(\d+)|^\[\d+,(\d+)\]<")
+_HOST = re.compile(r"ip=([\d.]+)|(?:^| )(?!std(?:out|err):|\d+:)([a-zA-Z\d][a-zA-Z\d.-]*):(?: |$)")
+_FRAME = re.compile(
+    r"""(?: (?<!\d)\d{1,3}%(?:\|[^|]{0,400}+\|)?\ {0,3}(?P<count>\d{1,12})/(?P<total>\d{1,12})
+          | (?<![\w.])(?P<lone>\d{1,12})it )
+        \ \[[\d:]{4,12}(?:<[^,\]]{1,24})?,\ {1,4}(?:\?|(?P<rate>\d{1,9}\.\d{1,4}))\ ?(?P<unit>s/\w{1,12}|\w{1,12}/s)
+        (?:,\ (?P<postfix>(?:[^\[\]]|\[[^\[\]]{0,200}+\]){0,2000}+))?\]""",
+    re.VERBOSE,
+)
+_LABEL_LENGTH = 80
+_DOUBLE_BYTE = re.compile(rb"[\x81-\xfe][\xa1-\xfe]")
+
+
+@dataclass(slots=True)
+class Frame:
+    """One drawing of a tqdm bar."""
+
+    label: str
+    count: int
+    total: int | None
+    postfix: str
+    nested: bool
+    match: re.Match[str]
+
+    @property
+    def timed(self) -> bool:
+        """False for the frames of a bar that has not moved since it opened."""
+        return self.match["rate"] is not None
+
+
+@dataclass(slots=True)
+class Line:
+    """A piece of text, one frame of a bar, or the blanks that erase a bar."""
+
+    text: str
+    number: int = 0
+    offset: int = 0
+    prefix: str = ""
+    arrival: int | None = None
+    kind: Literal["text", "frame", "erase"] = "text"
+    frame: Frame | None = None
+
+    def time(self, end: int = STAMP_WITHIN) -> int | None:
+        """The stamp nearest before position `end` of the text, else the launcher's."""
+        return stamp_time(last_stamp(self.prefix + self.text[:end], len(self.prefix) + end))
+
+    @property
+    def rank(self) -> int | None:
+        match = _RANK.search(self.prefix)
+        return int(match[1] or match[2]) if match else None
+
+    @property
+    def host(self) -> str | None:
+        match = _HOST.search(self.prefix)
+        return (match[1] or match[2]) if match else None
+
+
+def decode(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        pass
+    try:
+        # A lone stray byte is not GBK, and must not swallow the letter after it.
+        if _DOUBLE_BYTE.search(raw):
+            return raw.decode("gbk")
+    except UnicodeDecodeError:
+        pass
+    return raw.decode(errors="replace")
+
+
+def visible(raw: bytes) -> str:
+    """What a terminal would show. Text before a hole of NULs has lost its end, so it goes; one NUL is a stray byte."""
+    # Web pages and chat programs turn spaces into no-break ones.
+    text = decode(raw.rpartition(b"\0\0")[2]).replace("\0", "\ufffd").replace("\xa0", " ")
+    return INVISIBLE.sub("", text) if "\x1b" in text or "\ufeff" in text or "]<std" in text else text
+
+
+def clean(raw: bytes, number: int = 0, offset: int = 0, arrival: int | None = None) -> list[Line]:
+    """The lines in one stretch of bytes that holds no line end."""
+    text = visible(raw)
+    nested = b"\x1b[A" in raw
+    prefix, text = _split_prefix(text)
+    if not text or text.isspace():
+        # Blanks that end by moving the cursor up close an inner bar; the others make room for a message.
+        erases = len(text) >= 20 and not nested
+        return [Line("", number, offset, prefix, arrival, "erase")] if erases else []
+    lines, done = [], 0
+    for found in _FRAME.finditer(text) if "/s" in text or "s/" in text else ():
+        start = done
+        if found.start() - done > _LABEL_LENGTH or "}" in text[done : found.start()]:
+            lines.append(Line(text[done : found.start()], number, offset, prefix, arrival))
+            start = found.start()
+        shown = text[start : found.end()]
+        match = found if start == 0 else _FRAME.search(shown, found.start() - start)
+        assert match is not None
+        label = shown[: match.start()].strip(" :")
+        total = int(match["total"]) if match["total"] else None
+        frame = Frame(label, int(match["count"] or match["lone"]), total, match["postfix"] or "", nested, match)
+        lines.append(Line(shown, number, offset, prefix, arrival, "frame", frame))
+        done = found.end()
+    if not done:
+        return [Line(text, number, offset, prefix, arrival)]
+    inner, rest = _split_prefix(text[done:].lstrip(" ") if text[done:].lstrip(" ")[:1] == "[" else text[done:])
+    if rest.strip():
+        lines.append(Line(rest, number, offset, inner or prefix, arrival))
+    return lines
+
+
+def _split_prefix(text: str) -> tuple[str, str]:
+    match = _PREFIX.match(text)
+    return (match[0], text[match.end() :]) if match else ("", text)
