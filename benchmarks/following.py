@@ -28,13 +28,13 @@ def latency() -> None:
 
 def commits() -> None:
     from hub.ingest.follower import Follower
-    from hub.ingest.format_choice import FormatChoice, rulebook
+    from hub.ingest.format_choice import FormatChoice
     from hub.sources.discover import discover
     from hub.store.folder import Store
 
     with scratch() as folder, (folder / "a.log").open("w", buffering=1) as log:
         store, times = Store(folder / "store"), []
-        follower = Follower(discover([log.name]).jobs[0], rulebook(FormatChoice()), store, live=True)
+        follower = Follower(discover([log.name]).jobs[0], FormatChoice(), store, live=True)
         for line in megatron(10_000):
             log.write(line)
             times.append(timed(lambda: (follower.poll(), follower.commit())).seconds * 1000)

@@ -7,8 +7,12 @@ from importlib.resources import files
 from dash import html
 from plotly.offline import get_plotlyjs
 
-from dashboards import figures, panels
+from dashboards.charts import figures
+from dashboards.charts.area import legend
+from dashboards.pages import run_panels
+from dashboards.pages.compare import config_difference, sweep
 from dashboards.view import View
+from dashboards.widgets import Node, table
 from hub.analysis.compare import compare
 from hub.analysis.overview import Overview
 from hub.analysis.series import Curves
@@ -26,7 +30,7 @@ document.querySelectorAll("[data-figure]").forEach((chart) => {{
 </script></body></html>"""
 
 
-def to_html(node: panels.Node) -> str:
+def to_html(node: Node) -> str:
     """Dash's html components as markup. Text and attributes are always escaped."""
     if isinstance(node, list | tuple):
         return "".join(map(to_html, node))
@@ -41,7 +45,7 @@ def to_html(node: panels.Node) -> str:
     return f"<{tag}{attributes}>{to_html(children)}</{tag}>"
 
 
-def _charts(curves: Curves, briefs: list[Overview], summary: Summary | None) -> panels.Node:
+def _charts(curves: Curves, briefs: list[Overview], summary: Summary | None) -> Node:
     metrics = figures.chart_metrics(curves, [brief.run for brief in briefs], View(), difference=summary is None)
     charts = []
     for index, metric in enumerate(metrics):
@@ -52,22 +56,26 @@ def _charts(curves: Curves, briefs: list[Overview], summary: Summary | None) -> 
 
 
 def render_report(runs: list[Run]) -> str:
-    curves, summaries, body = Curves(), list(map(summarise, runs)), list[panels.Node]()
+    curves, summaries, body = Curves(), list(map(summarise, runs)), list[Node]()
     if len(runs) > 1:
         comparison = compare(runs)
         body += [
             html.H1(f"{len(runs)} runs"),
-            *panels.sweep(comparison),
-            html.Div(panels.legend(comparison.order), className="keys"),
+            *sweep(comparison),
+            html.Div(legend(comparison.order), className="keys"),
         ]
         body += [
             _charts(curves, [summary.overview for summary in summaries], None),
-            panels.config_difference(comparison),
+            config_difference(comparison),
         ]
     for summary in summaries:
-        config = panels.table(["Setting", "Value", "Changes"], (list(row.values()) for row in panels.settings(summary)))
-        body += [panels.heading(summary), *panels.verdict(summary), _charts(curves, [summary.overview], summary)]
-        body += [*panels.details(summary), html.Details([html.Summary("Config"), config], className="card")]
+        config = table(["Setting", "Value", "Changes"], (list(row.values()) for row in run_panels.settings(summary)))
+        body += [
+            run_panels.heading(summary),
+            *run_panels.verdict(summary),
+            _charts(curves, [summary.overview], summary),
+        ]
+        body += [*run_panels.details(summary), html.Details([html.Summary("Config"), config], className="card")]
     return _PAGE.format(
         title=escape(runs[0].name if len(runs) == 1 else f"{len(runs)} runs") + " · trainhub",
         style=files("dashboards").joinpath("assets/style.css").read_text(encoding="utf-8"),

@@ -14,8 +14,8 @@ import flask
 import waitress
 from flask_compress import Compress
 
-from dashboards.api import add_routes, is_route
 from dashboards.guard import add_guard
+from dashboards.routes import add_routes, is_route
 from dashboards.state import State
 from hub.errors import HubError
 from hub.store.folder import Store

@@ -3,13 +3,13 @@
 import threading
 import time
 from dataclasses import dataclass
-from typing import Any
 
 from hub.analysis.overview import Catalogue
 from hub.analysis.series import Curves
 from hub.analysis.summary import Summary, summarise
 from hub.store.folder import Store
 from hub.store.reader import Run
+from hub.words.listings import Listing, listings
 
 _FRESH_S = 0.1
 _KEPT_SUMMARIES = 16
@@ -25,15 +25,15 @@ class _Kept:
 class State:
     def __init__(self, store: Store) -> None:
         self.store, self.catalogue, self.curves = store, Catalogue(store), Curves()
-        self._listed: tuple[float, list[dict[str, Any]]] = (0, [])
+        self._listed: tuple[float, list[Listing]] = (0, [])
         self._summaries: dict[str, _Kept] = {}
         self._listing, self._reading, self._summarising = threading.Lock(), threading.Lock(), threading.Lock()
 
-    def listings(self, *, shared: bool = False) -> list[dict[str, Any]]:
+    def listings(self, *, shared: bool = False) -> list[Listing]:
         """With `shared`, an answer from a moment ago will do, so that many open pages cost as much as one."""
         with self._listing:
             if not shared or time.monotonic() - self._listed[0] > _FRESH_S * (1 + len(self._listed[1]) / 100):
-                listed = self.catalogue.listings()
+                listed = listings(self.catalogue)
                 self._listed = time.monotonic(), listed
             return self._listed[1]
 
@@ -45,11 +45,7 @@ class State:
     def summary(self, name: str) -> Summary:
         with self._summarising:
             run, kept, began = self.run(name), self._summaries.pop(name, None), time.monotonic()
-            same = (
-                kept
-                and kept.summary.run is run
-                and kept.summary.listing["status"] == kept.summary.overview.pulse.status(run)
-            )
+            same = kept and kept.summary.run is run and kept.summary.status == kept.summary.overview.status()
             if kept is None or not (same or began < kept.stands_until):
                 summary = summarise(run)
                 kept = _Kept(summary, began + (time.monotonic() - began) * _SUMMARY_SHARE)

@@ -21,6 +21,10 @@ class NotALog(HubError):
     """A file holds nothing of a training job."""
 
 
+class FormatLacking(HubError):
+    """A log was read with a format that this command does not have."""
+
+
 class StoreUnwritable(HubError):
     """The store is full, read-only or out of reach."""
 

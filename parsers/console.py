@@ -1,185 +1,199 @@
-"""Feeds blocks of a log to the formats. Any split of a log at line ends, with the state saved between, reads alike."""
+"""The reader of a job's console: blocks of lines go to the formats, in columns where they can and else one by one."""
 
-import json
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from parsers.columnar.block import Block, prepare
 from parsers.columnar.stretches import EDGE, Stretch
-from parsers.engine.recorder import Progress, Recorder
-from parsers.engine.rulebook import Entry, Rulebook
-from parsers.engine.rules import Format
-from parsers.model.records import Attempt, Batch, Problem, ReadAgain
+from parsers.engine.dispatch import Dispatcher, Early, key_of
+from parsers.engine.ledger import Ledger
+from parsers.engine.rows import Stamped
+from parsers.engine.rulebook import Rulebook
+from parsers.engine.saving import from_json_values, to_json_values, upgrade_format
+from parsers.model.reader import FormatUse, ReaderState
+from parsers.model.records import Batch
 from parsers.model.schema import Array, row_flags
-from parsers.text.cells import read
 from parsers.text.lines import MAX_LINE, Line, clean
 from parsers.text.unwrap import Unwrapper
 
-# Raise this when saved state no longer fits the code: logs that are still on disk are then read from the start.
-STATE_VERSION = 1
+KIND = "console"
 TOO_LONG = f"passed the limit of {MAX_LINE >> 20} MiB and were skipped"
 _COLUMNAR_FROM = 1 << 15  # bytes
 
 
 @dataclass
-class Ending:
-    """What the log gives if it ends here. More text replaces it."""
+class _State:
+    offset: int = 0
+    newlines: int = 0
+    last_time: int | None = None  # on the last line, whether or not a rule wanted it
+    ledger: Ledger = field(default_factory=Ledger)
+    unwrapper: Unwrapper = field(default_factory=Unwrapper)
+    early: dict[str, Early] = field(default_factory=dict)
+    formats: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    batch: Batch
-    metrics: list[str]
-    problems: dict[str, Problem]
+
+@dataclass
+class _Middles:
+    """For each row of a block's stretches, what the reader has settled. A step of -1 marks one that was read singly."""
+
+    steps: Array
+    flags: Array
+    timed: Array
 
 
-class Parser:
-    def __init__(self, rulebook: Rulebook, hints: dict[str, Any] | None = None) -> None:
+class ConsoleReader:
+    def __init__(
+        self, rulebook: Rulebook, saved: ReaderState | None = None, hints: dict[str, Any] | None = None
+    ) -> None:
+        """`hints` replace those in `saved`."""
         self.rulebook = rulebook
-        self.formats = [format() for format in rulebook.formats]
-        self.log = Recorder(self._reset_formats, hints or {})
-        self.unwrapper = Unwrapper()
-        self.offset = 0
-        self.newlines = 0
-        self.last_time: int | None = None  # on the last line, whether or not a rule wanted it
-        self._listeners: list[Format] = []
-        self._done = 0
+        self._state = state = from_json_values(saved.data, _State) if saved else _State()
+        self._ledger = state.ledger
+        self._ledger.hints = state.ledger.hints if hints is None else hints
+        self.dispatcher = Dispatcher(rulebook, self._ledger, state.early)
+        self.dispatcher.restore_formats(state.formats)
+        self._remembered = {use.key: use for use in saved.formats} if saved else {}
+        self._done = 0  # lines of the current block
 
-    def save(self) -> dict[str, Any]:
-        """The state, as a copy that JSON can hold."""
-        log = self.log
-        state = {
-            "version": STATE_VERSION,
-            "place": [self.offset, self.newlines, self.last_time, log.index],
-            "formats": {_key(format): vars(format) for format in self.formats},
-            "unwrapper": vars(self.unwrapper),
-            "attempt": log.attempt.save(),
-            "progress": vars(log.progress),
-            "metrics": list(log.metrics),
-            "problems": {what: vars(problem) for what, problem in log.problems.items()},
-            "hints": log.hints,
-        }
-        copy: dict[str, Any] = json.loads(json.dumps(state))
-        return copy
+    def save(self) -> ReaderState:
+        state, dispatcher = self._state, self.dispatcher
+        state.formats = dispatcher.save_formats(state.newlines)
+        state.early = {} if dispatcher.is_settled else dispatcher.early
+        return ReaderState(KIND, to_json_values(state), self._uses(), self.rulebook.declined)
 
-    @classmethod
-    def restore(cls, rulebook: Rulebook, saved: dict[str, Any]) -> Self:
-        state = json.loads(json.dumps(saved))
-        parser = cls(rulebook, state["hints"])
-        log = parser.log
-        parser.offset, parser.newlines, parser.last_time, log.index = state["place"]
-        for format in parser.formats:
-            vars(format).update(state["formats"].get(_key(format), {}))
-        parser.unwrapper = Unwrapper(**state["unwrapper"])
-        log.attempt, log.progress = Attempt.load(state["attempt"]), Progress(**state["progress"])
-        log.metrics = dict.fromkeys(state["metrics"])
-        log.problems = {what: Problem(**problem) for what, problem in state["problems"].items()}
-        parser._find_listeners()
-        return parser
+    def _uses(self) -> tuple[FormatUse, ...]:
+        uses = dict(self._remembered)
+        for format, use in self.rulebook.uses.items():
+            claimed = format in self.dispatcher.claimed or uses.get(use.key, use).claimed
+            uses[use.key] = replace(use, claimed=claimed)
+        return tuple(uses.values())
 
-    def successor(self) -> Self:
-        """A parser for the file that this log was rotated into: it starts at byte 0 and counts on."""
-        ended = self.restore(self.rulebook, self.save())
-        ended._close_formats()
-        parser = type(self)(self.rulebook)
-        parser.formats = ended.formats
-        parser.log.attempt.config = ended.log.attempt.config
-        parser._find_listeners()
-        return parser
+    def successor(self) -> ReaderState:
+        """The state at byte 0 of the file that this log was rotated into, which counts on."""
+        ended = self._copy()
+        ended.dispatcher.close_formats(self._state.newlines + 1)
+        attempt, following = ended._ledger.attempt, _State(formats=ended.dispatcher.save_formats(0))
+        following.ledger.attempt.config, following.ledger.attempt.owner.inherited = attempt.config, attempt.owner.name
+        return ReaderState(KIND, to_json_values(following), self._uses(), self.rulebook.declined)
+
+    def _copy(self) -> Self:
+        return type(self)(self.rulebook, self.save())
+
+    def whole(self, data: bytes, end: int) -> int:
+        newline = data.rfind(b"\n", 0, end)
+        return max(newline, data.rfind(b"\r", newline + 1, end)) + 1
 
     def prepare(self, data: bytes) -> Block:
-        """The part of `feed` that needs no state, and so can run ahead on another thread."""
         return prepare(data, self.rulebook, columnar=len(data) >= _COLUMNAR_FROM)
 
-    def feed(self, block: Block | bytes, arrival: int | None = None) -> Batch:
-        """Read whole lines. `arrival` is the time for rows that print none. May raise `ReadAgain`."""
-        block = self.prepare(block) if isinstance(block, bytes) else block
+    def feed(self, data: bytes, arrival: int | None = None, prepared: Block | None = None) -> Batch:
+        block, state = prepared or self.prepare(data), self._state
+        # A format that misses these lines has no longer seen them all.
+        present = {use.key for use in self.rulebook.uses.values()}
+        self._remembered = {key: use for key, use in self._remembered.items() if key in present}
         self._done = 0
-        if self.offset == 0 and len(block.starts):
-            self.log.clock(_time_of(block.line(0)))
+        if state.offset == 0 and len(block.starts):
+            self._ledger.note_time(_time_of(block.line(0)))
         position = self._read_stretches(block) if block.stretches and arrival is None else 0
         self._read_singly(block, position, len(block.wanted), arrival)
         written = np.flatnonzero(block.ends > block.starts)
         if len(written):
-            self.last_time = _time_of(block.line(written[-1]))
-        self.offset += len(block.data)
-        self.newlines += int(block.newlines[-1])
-        batch, self.log.batch = self.log.batch, Batch()
-        return batch
+            state.last_time = _time_of(block.line(written[-1]))
+        state.offset += len(block.data)
+        state.newlines += int(block.newlines[-1])
+        return self._ledger.take_batch()
 
     def relaunch(self, exit_code: int | None) -> Batch:
         """The job is known to have ended here, and what follows is another's. May raise `ReadAgain`."""
-        for line in self.unwrapper.flush():
-            self._dispatch(line)
-        self.log.clock(self.last_time)
-        self.log.attempt.exit_code = exit_code
-        self.log.start_anew(Line("", self.newlines + 1, self.offset))
-        batch, self.log.batch = self.log.batch, Batch()
-        return batch
+        self._flush()
+        self._ledger.note_time(self._state.last_time)
+        self._ledger.attempt.exit_code = exit_code
+        self.dispatcher.log.start_anew(Line("", self._state.newlines + 1, self._state.offset))
+        return self._ledger.take_batch()
 
-    def skip(self, length: int, why: str) -> None:
-        """Pass over bytes that hold no line end."""
-        self.log.problem(why, Line("", self.newlines + 1))
-        self.offset += length
+    def pass_over(self, why: str, *, length: int = 0, lines_ahead: int = 0) -> None:
+        self._ledger.add_problem(why, self._state.newlines + lines_ahead + 1)
+        self._state.offset += length
 
-    def ending(self, rest: bytes = b"", arrival: int | None = None) -> Ending:
-        """Finish a copy of this parser, with `rest` as the last, unterminated text. May raise `ReadAgain`."""
-        copy = self.restore(self.rulebook, self.save())
-        log = copy.log
+    def ending(self, rest: bytes = b"", arrival: int | None = None) -> Batch:
+        copy = self._copy()
         if rest:
-            log.batch = copy.feed(prepare(rest + b"\n", self.rulebook, columnar=False), arrival)
-        for line in copy.unwrapper.flush():
-            copy._dispatch(line)
-        copy._close_formats()
-        log.clock(copy.last_time)
-        log.close_row()
-        log.batch.attempts.append(log.attempt)
-        return Ending(log.batch, list(log.metrics), log.problems)
+            data = rest + b"\n"
+            copy._ledger.batch = copy.feed(data, arrival, prepare(data, self.rulebook, columnar=False))
+        copy._flush()
+        copy.dispatcher.close_formats(copy._state.newlines + 1)
+        copy._ledger.note_time(copy._state.last_time)
+        self.dispatcher.claimed |= copy.dispatcher.claimed  # its rows are stored, though the line is not final
+        return copy._ledger.end()
+
+    def _flush(self) -> None:
+        for line in self._state.unwrapper.flush():
+            self.dispatcher.dispatch(line)
 
     def _read_stretches(self, block: Block) -> int:
         """Read up to the end of the last stretch's middle; returns the next wanted line."""
         stretches = block.stretches
         assert stretches is not None
-        steps, flags = np.full(len(stretches.anchors), -1, np.int64), np.zeros(len(stretches.anchors), np.int32)
-        position = 0
+        rows, position = len(stretches.anchors), 0
+        middles = _Middles(np.full(rows, -1, np.int64), np.zeros(rows, np.int32), np.zeros(rows, bool))
         for stretch in stretches.found:
             if not stretch.counts_only:
-                position = self._read_stretch(block, position, stretch, steps, flags)
+                position = self._read_stretch(block, position, stretch, middles)
                 continue
             self._read_singly(block, position, stretch.first + EDGE)
-            position = stretch.first + EDGE
-            if not self._hears_all() and not self.log.attempt.clues:
-                position = stretch.last - EDGE
-        used = steps >= 0
+            position = stretch.last - EDGE if self._is_calm() else stretch.first + EDGE
+        used = middles.steps >= 0
         if used.any():
             lines = block.wanted[stretches.anchors[used]]
-            places = {
-                "line": block.newlines[lines] + self.newlines + 1,
-                "offset": block.starts[lines].astype(np.int64) + self.offset,
+            given = {
+                "step": middles.steps[used],
+                "flags": middles.flags[used],
+                "line": block.newlines[lines] + self._state.newlines + 1,
+                "offset": block.starts[lines].astype(np.int64) + self._state.offset,
             }
-            self.log.batch.columnar = stretches.table(used, places | {"step": steps[used], "flags": flags[used]})
+            self._ledger.batch.columnar = stretches.table(used, given, middles.timed)
         return position
 
-    def _read_stretch(self, block: Block, position: int, stretch: Stretch, steps: Array, flags: Array) -> int:
+    def _read_stretch(self, block: Block, position: int, stretch: Stretch, middles: _Middles) -> int:
         """Read singly until the format has made a row of several lines running, then number the middle alike."""
-        stretches, log = block.stretches, self.log
+        stretches, format = block.stretches, self.dispatcher.formats[stretch.format]
         assert stretches is not None
         end, agreed, shift = stretch.last - EDGE, 0, 0.0
         for row in range(stretch.first + 1, end):
             self._read_singly(block, position, int(stretches.begins[row]))
-            position = int(stretches.begins[row])
-            made, cited = log.progress.row, block.wanted[stretches.anchors[row - 1]]
-            if made is None or made["offset"] != self.offset + int(block.starts[cited]):
+            position, attempt = int(stretches.begins[row]), self._ledger.attempt
+            made, cited = attempt.rows.open, block.wanted[stretches.anchors[row - 1]]
+            if made is None or made["offset"] != self._state.offset + int(block.starts[cited]):
                 agreed = 0
                 continue
             seen = made["step"] - stretches.counters[row - 1]
             agreed, shift = agreed + 1 if seen == shift else 1, seen
-            calm = not self._hears_all() and not log.attempt.clues and not log.is_full
-            if agreed >= EDGE - 1 and calm and self.formats[stretch.format].steady():
-                steps[row:end] = stretches.counters[row:end] + shift
-                flags[row:end] = row_flags(log.index, log.attempt.level)
+            owns = attempt.owner.numbered_by == format.name and not self._ledger.is_full
+            if agreed >= EDGE - 1 and owns and self._is_calm() and format.steady():
+                self._take_middle(block, slice(row, end), shift, middles)
                 return int(stretches.begins[end])
         return position
+
+    def _take_middle(self, block: Block, rows: slice, shift: float, middles: _Middles) -> None:
+        assert block.stretches is not None
+        attempt, timing, time = self._ledger.attempt, block.stretches.timing, None
+        middles.steps[rows] = block.stretches.counters[rows] + shift
+        middles.flags[rows] = row_flags(self._ledger.index, attempt.owner.level)
+        if timing and np.isfinite(timing.times[rows.stop - 1]):
+            derivable = timing.has_rate[rows] & ("global_batch_size" in attempt.config)
+            middles.timed[rows] = np.isfinite(timing.step_times[rows]) & ~derivable
+            time = int(timing.times[rows.stop - 1])
+        last = Stamped(int(middles.steps[rows.stop - 1]), time)
+        self._ledger.skip_to(last, timed_by_stamps=bool(middles.timed[rows].any()))
+
+    def _is_calm(self) -> bool:
+        """Whether skipping steady lines would change nothing but the count."""
+        return not self._hears_all() and not self._ledger.attempt.suspects.clues
+
+    def _hears_all(self) -> bool:
+        return bool(self.dispatcher.listeners or self._state.unwrapper.pieces)
 
     def _read_singly(self, block: Block, start: int, end: int, arrival: int | None = None) -> None:
         for index in [*block.wanted[start:end].tolist(), None]:
@@ -190,82 +204,27 @@ class Parser:
             if index is not None:
                 self._read_line(block, index, arrival)
 
-    def _hears_all(self) -> bool:
-        return bool(self._listeners or self.unwrapper.pieces)
-
     def _read_line(self, block: Block, index: int, arrival: int | None) -> None:
-        self._done = index + 1
-        raw, number = block.line(index), self.newlines + int(block.newlines[index]) + 1
+        self._done, state = index + 1, self._state
+        raw, number = block.line(index), state.newlines + int(block.newlines[index]) + 1
         if len(raw) > MAX_LINE and len(raw := raw[raw.rfind(0) + 1 :]) > MAX_LINE:
-            self.log.problem(TOO_LONG, Line("", number))
+            self._ledger.add_problem(TOO_LONG, number)
             return
-        for piece in clean(raw, number, self.offset + int(block.starts[index]), arrival):
-            for line in self.unwrapper.take(piece):
-                self._dispatch(line)
+        for piece in clean(raw, number, state.offset + int(block.starts[index]), arrival):
+            for line in state.unwrapper.take(piece):
+                self.dispatcher.dispatch(line)
 
-    def _dispatch(self, line: Line) -> None:
-        log = self.log
-        for format in self._listeners:
-            log.format = format
-            consumed = self._guarded(format, line, format.overhear, log, line)
-            self._find_listeners()
-            if consumed:
-                return
-        matched = False
-        for entry in self.rulebook.candidates(line):
-            if matched and entry.rule.fallback:
-                break
-            for match in entry.rule.pattern.finditer(line.text):
-                matched = True
-                self._guarded(self.formats[entry.format], line, self._apply, entry, line, match)
-        if matched and line.kind == "text":
-            log.clock(line.time())
 
-    def _apply(self, entry: Entry, line: Line, match: re.Match[str]) -> None:
-        rule, format = entry.rule, self.formats[entry.format]
-        self.log.format = format
-        if rule.slots is None:
-            rule.handler(format, self.log, line, match)
-        else:
-            values = read(line.text, rule.slots(line, match))
-            if (time := line.time(match.start())) is not None:
-                values["timestamp"] = time
-            rule.handler(format, self.log, line, values)
-        if format.listening or self._listeners:
-            self._find_listeners()
-
-    def _guarded(self, format: Format, line: Line, call: Any, *arguments: Any) -> Any:
-        """One faulty rule, a plug-in's above all, must not stop the rest of the log."""
-        try:
-            return call(*arguments)
-        except ReadAgain:
-            raise
-        except Exception as error:
-            format.listening = False
-            self.log.problem(f"made the format {_key(format)} fail ({type(error).__name__})", line)
-            return None
-
-    def _find_listeners(self) -> None:
-        self._listeners = [format for format in self.formats if format.listening]
-
-    def _close_formats(self) -> None:
-        running = self.log.format
-        for format in self.formats:
-            self.log.format = format
-            self._guarded(format, Line("", self.newlines + 1), format.close, self.log)
-        self.log.format = running
-
-    def _reset_formats(self) -> None:
-        self._close_formats()
-        for format in self.formats:
-            # In place, since the rule that saw the job start is still running.
-            vars(format).clear()
-            vars(format).update(vars(type(format)()))
+def upgrade_successor(rulebook: Rulebook, saved: ReaderState) -> ReaderState:
+    """What version 1 handed to a rotated log's next file. It cannot be worked out again once the first file is gone."""
+    formats = {key_of(format): format for format in (kind() for kind in rulebook.formats)}
+    state = _State()
+    state.ledger.attempt.config = saved.data["attempt"]["config"]
+    state.formats = {
+        key: upgrade_format(formats[key], flat) for key, flat in saved.data["formats"].items() if key in formats
+    }
+    return ReaderState(KIND, to_json_values(state))
 
 
 def _time_of(raw: bytes) -> int | None:
     return next((line.time(60) for line in clean(raw[:200])), None)
-
-
-def _key(format: Format) -> str:
-    return f"{format.name or 'shared'}:{type(format).__name__}"

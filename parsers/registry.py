@@ -1,84 +1,163 @@
 """Gathers the formats to read with: the built-in ones, installed plug-ins, and users' TOML text."""
 
+import contextlib
+import hashlib
+import inspect
+import os
+import pkgutil
 import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from importlib.metadata import entry_points
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from parsers.engine.format import Format
 from parsers.engine.rulebook import Rulebook
-from parsers.engine.rules import Format
-from parsers.engine.toml_format import read_format
+from parsers.engine.toml_format import check_samples, compile_format
+from parsers.engine.traits import Level
 from parsers.failures.signatures import Signature, built_in_signatures, read_signature
-from parsers.failures.tracebacks import failures_format
-from parsers.formats import BUILT_IN
-from parsers.formats.deepspeed import DeepSpeed
-from parsers.formats.launchers import Launch
+from parsers.failures.tracebacks import failures_format, witness_format
+from parsers.model.reader import FormatUse
 
 ENTRY_POINTS = "trainhub.parsers"
-T = TypeVar("T")
+_BUILT_IN = "parsers.formats"
+
+
+class Known(NamedTuple):
+    format: type[Format]
+    use: FormatUse
+    origin: str  # as the user gave it
 
 
 @dataclass
 class Registry:
-    formats: dict[type[Format], str]  # each with where it came from
-    signatures: list[Signature]
+    formats: list[Known] = field(default_factory=list)  # in the order in which they hear a line
+    signatures: list[Signature] = field(default_factory=list)  # the users' own
+    witnesses: list[Known] = field(default_factory=list)  # one for each of those
     broken: list[str] = field(default_factory=list)
 
     def describe(self) -> list[dict[str, str]]:
         described: dict[str, dict[str, str]] = {}
-        for format, origin in self.formats.items():
-            described.setdefault(format.name, {"name": format.name, "origin": origin, "about": format.about})
+        for format, use, origin in sorted(
+            self.formats, key=lambda known: (known.use.kind != "built in", known.use.name)
+        ):
+            if use.name and not described.get(use.name, {}).get("about"):
+                described[use.name] = {"name": use.name, "origin": origin, "about": format.about}
         return list(described.values())
 
-    def rulebook(self, only: str | None = None) -> Rulebook:
+    def all_but(self, only: str) -> frozenset[str]:
         """Raises ValueError for a name that no format has."""
         names = [entry["name"] for entry in self.describe()]
-        if only is not None and only not in names:
+        if only not in names:
             raise ValueError(f"There is no format called {only!r}; choose from {', '.join(names)}.")
-        # Any trainer may run on the DeepSpeed engine.
-        chosen = [format for format in self.formats if only in (None, format.name) or format is DeepSpeed]
-        return Rulebook([Launch, failures_format(self.signatures), *chosen])
+        return frozenset(names) - {only}
+
+    def rulebook(self, declined: frozenset[str] = frozenset()) -> Rulebook:
+        chosen = [known for known in self.formats + self.witnesses if known.use.name not in declined]
+        # Any trainer may run on an engine, so an engine is heard even where its name is declined.
+        heard = [known.format for known in self.formats if known in chosen or known.format.level == Level.ENGINE]
+        heard.insert(sum(not format.name for format in heard), failures_format(self.signatures + built_in_signatures()))
+        heard += [known.format for known in self.witnesses]
+        return Rulebook(heard, _uses([known for known in chosen if known.use.name]), declined)
+
+
+def _uses(formats: list[Known]) -> dict[type[Format], FormatUse]:
+    """The classes of one format share a digest, so that a change to any of them is a change to it."""
+    digests: dict[tuple[str, bool], str] = {}
+    for known in formats:
+        digests[known.use.key] = digests.get(known.use.key, "") + known.use.digest
+    return {known.format: replace(known.use, digest=digests[known.use.key]) for known in formats}
 
 
 def load_registry(documents: Mapping[str, str]) -> Registry:
     """`documents` maps a file's name to its TOML. Whatever is broken is named in `broken` and left out."""
-    registry = Registry(dict.fromkeys(BUILT_IN, "built in"), [])
+    registry = Registry()
     for origin, text in documents.items():
-        try:
-            document = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
-            registry.broken.append(f"{origin} was skipped, since it is not valid TOML: {error}.")
-            continue
-        tables = {"format": document} if "pattern" in document else document
-        if not tables.keys() & {"format", "signature"}:
-            registry.broken.append(f"{origin} was skipped, since it has no [[format]] or [[signature]] table.")
-        registry.formats |= dict.fromkeys(_read_tables(registry, origin, tables, "format", read_format), origin)
-        registry.signatures += _read_tables(registry, origin, tables, "signature", read_signature)
-    registry.signatures += built_in_signatures()
+        _add_document(registry, origin, text)
     for point in entry_points(group=ENTRY_POINTS):
         try:
-            format = point.load()
-            if not (isinstance(format, type) and issubclass(format, Format) and format.name and format.rules()):
-                raise TypeError("it must be a subclass of trainhub.Format, with a name and a rule")
-            format()
+            registry.formats.append(_plug_in(point))
         except (Exception, SystemExit) as error:
             registry.broken.append(f"The plug-in {point.name} ({point.value}) was skipped: {error!r}.")
-        else:
-            registry.formats[format] = point.dist.name if point.dist else point.value
+    replaced = {known.use.name for known in registry.formats}
+    registry.formats[:0] = [known for known in built_in_formats() if known.use.name not in replaced]
     return registry
 
 
-def _read_tables(
-    registry: Registry, origin: str, document: dict[str, Any], kind: str, read: Callable[[dict[str, Any]], T]
-) -> list[T]:
-    tables, found = document.get(kind, []), []
+def built_in_tables() -> Iterator[dict[str, Any]]:
+    for file in sorted(files(_BUILT_IN).iterdir(), key=lambda file: file.name):
+        if file.name.endswith(".toml"):
+            yield from tomllib.loads(file.read_text(encoding="utf-8"))["format"]
+
+
+@cache
+def built_in_formats() -> list[Known]:
+    """Each module and TOML file in the folder of formats. Their samples are checked by the tests, not at each start."""
+    found = [(compile_format(table, Level.TRAINER), _table_digest(table)) for table in built_in_tables()]
+    for listed in pkgutil.iter_modules(import_module(_BUILT_IN).__path__, f"{_BUILT_IN}."):
+        for _, member in inspect.getmembers(import_module(listed.name), inspect.isclass):
+            if issubclass(member, Format) and f"{member.__module__}.".startswith(f"{listed.name}.") and member.rules():
+                found.append((member, ""))  # STATE_VERSION says when these change
+    # Launchers first, and loose rules after the strict ones to which they leave their text.
+    found.sort(key=lambda pair: (bool(pair[0].name), max(rule.looseness for rule in pair[0].rules())))
+    return [Known(format, FormatUse(format.name, digest=digest), "built in") for format, digest in found]
+
+
+def _plug_in(point: EntryPoint) -> Known:
+    format = point.load()
+    if not (isinstance(format, type) and issubclass(format, Format) and format.name and format.rules()):
+        raise TypeError("it must be a subclass of trainhub.Format, with a name and a rule")
+    format()
+    package, version, source = *((point.dist.name, point.dist.version) if point.dist else (point.value, "")), b""
+    with contextlib.suppress(OSError, TypeError):  # an editable install changes under one version
+        source = Path(inspect.getfile(format)).read_bytes()
+    return Known(format, FormatUse(format.name, "plug-in", package, _digest((version, source))), package)
+
+
+def _add_document(registry: Registry, origin: str, text: str) -> None:
+    def known(format: type[Format], table: dict[str, Any]) -> Known:
+        return Known(format, FormatUse(format.name, "file", os.path.abspath(origin), _table_digest(table)), origin)
+
+    def add_format(table: dict[str, Any]) -> None:
+        format = compile_format(table)
+        check_samples(format, table["samples"])
+        registry.formats.append(known(format, table))
+
+    def add_signature(table: dict[str, Any]) -> None:
+        registry.signatures.append(signature := read_signature(table))
+        registry.witnesses.append(known(witness_format(signature), table))
+
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        registry.broken.append(f"{origin} was skipped, since it is not valid TOML: {error}.")
+        return
+    document = {"format": document} if "pattern" in document else document
+    if not document.keys() & {"format", "signature"}:
+        registry.broken.append(f"{origin} was skipped, since it has no [[format]] or [[signature]] table.")
+    for kind, add in (("format", add_format), ("signature", add_signature)):
+        registry.broken += _add_tables(origin, kind, document.get(kind, []), add)
+
+
+def _add_tables(origin: str, kind: str, tables: Any, add: Callable[[dict[str, Any]], None]) -> Iterator[str]:
+    """Yields a complaint for each table that cannot be added."""
     for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
         try:
             if not isinstance(table, dict):
                 raise ValueError(f"it must be a [[{kind}]] table")
-            found.append(read(table))
+            add(table)
         except ValueError as error:
             name = table.get("name", table.get("kind", number)) if isinstance(table, dict) else number
-            registry.broken.append(f"The {kind} {name} in {origin} was skipped: {error}.")
-    return found
+            yield f"The {kind} {name} in {origin} was skipped: {error}."
+
+
+def _table_digest(table: dict[str, Any]) -> str:
+    return _digest(sorted((key, value) for key, value in table.items() if key not in ("about", "samples")))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]

@@ -12,11 +12,12 @@ import urllib.request
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from hub.analysis.cause import cause_of
+from hub.analysis.cause import blame_for
 from hub.ingest.format_choice import FormatChoice
 from hub.ingest.once import ingest, read_log
 from hub.plain import records
 from hub.store.folder import Store
+from hub.words.causes import explain
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -83,9 +84,14 @@ def column(run, name, **options):
     return run.rows([name], **options)[name].to_pylist()
 
 
+def cause_of(run):
+    blame = blame_for(run.attempts[-1]) if run.attempts else None
+    return blame and explain(blame)
+
+
 def reading(run):
     """A run as `parse` prints it."""
-    cause = cause_of(run.attempts[-1]) if run.attempts else None
+    cause = cause_of(run)
     return {
         "format": run.format,
         "steps": records(run.rows()),
@@ -95,9 +101,9 @@ def reading(run):
     }
 
 
-def store_logs(store: Store, *paths, **options):
+def store_logs(store: Store, *paths, formats=(), only=None, **options):
     """Ingest, and return the first run."""
-    outcome = ingest(list(map(str, paths)), store, FormatChoice(), processes=1, **options)
+    outcome = ingest(list(map(str, paths)), store, FormatChoice.load(only, formats), processes=1, **options)
     assert not outcome.errors
     return store.run(outcome.runs[0])
 

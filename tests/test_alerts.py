@@ -75,7 +75,7 @@ def test_a_stall_is_told_once(tmp_path, store, monkeypatch):
     assert rules.news(brief, memory) == []
     later = time.time() + status.SHORTEST_STALL_S + 1
     monkeypatch.setattr(time, "time", lambda: later)
-    assert [(alert["kind"], alert["step"]) for _ in range(2) for alert in rules.news(brief, memory)] == [("stall", 9)]
+    assert [(alert.kind, alert.step) for _ in range(2) for alert in rules.news(brief, memory)] == [("stall", 9)]
 
 
 def test_a_dead_endpoint_is_retried_and_never_delays_ingest(tmp_path, store, spawn, endpoint):

@@ -17,6 +17,9 @@ from hub.analysis.overview import overview
 from hub.analysis.series import smooth, thin
 from hub.analysis.summary import summarise
 from hub.words import spell
+from hub.words.comparison import telling_settings
+from hub.words.gpus import sharding_notes
+from hub.words.incidents import incident_text
 
 
 def gpt(layers, hidden, vocabulary):
@@ -148,7 +151,7 @@ def test_shares_of_a_step_and_each_gpus_load():
     )
     load = summarise(read(SAMPLES / "chatglm-lora.log")).load
     assert [rank["zero_partition"] for rank in load.ranks] == [487424] * 4
-    assert "every GPU holds all 6.25B parameters" in load.notes[0]
+    assert "every GPU holds all 6.25B parameters" in sharding_notes(load.sharding)[0]
 
 
 def training(
@@ -202,7 +205,7 @@ def test_a_spike_says_how_long_it_took_to_pass_and_whether_there_was_a_warning(p
     (spike,) = summarise(
         parse(training(loss=lambda step: 3 * (300 <= step < 330), norm=lambda step: 40 if step == 296 else 0.5))
     ).incidents
-    assert spike.steps_to_recover == 30 and "4 steps earlier" in spike.text
+    assert spike.steps_to_recover == 30 and "4 steps earlier" in incident_text(spike)
 
 
 def test_the_spike_score():
@@ -217,7 +220,7 @@ def test_status_is_judged_by_steps_and_not_by_growth(tmp_path):
         lines = "".join(step_line(n, at=now - timedelta(seconds=ago + 20 - n)) for n in range(1, 21))
         log = write(tmp_path / "a.log", lines + noise.format(now))
         os.utime(log, (time.time() - written,) * 2)
-        return overview(read(log)).listing()["status"]
+        return overview(read(log)).status()
 
     assert status(0, 0) == "running"
     assert status(600, 0, "{} heartbeat\n") == "stalled"
@@ -227,16 +230,16 @@ def test_status_is_judged_by_steps_and_not_by_growth(tmp_path):
 
 def test_a_sweep_is_ranked_and_shows_only_what_differs():
     comparison = compare([read(path) for path in sorted(SAMPLES.glob("sweep/*.log"))], target_loss=7)
-    assert [row["name"][-15:] for row in comparison.runs][::4] == ["tp-2_pp-1_mbs-2", "tp-1_pp-1_mbs-2"]
+    assert [row.name[-15:] for row in comparison.runs][::4] == ["tp-2_pp-1_mbs-2", "tp-1_pp-1_mbs-2"]
     best, dead = comparison.runs[0], comparison.runs[-1]
-    assert comparison.settings().keys() == {"tp", "pp", "mbs"}
-    assert (dead["cause"], comparison.equal_tokens, best["peak_memory_gib"]) == (
+    assert telling_settings(comparison).keys() == {"tp", "pp", "mbs"}
+    assert (dead.cause, comparison.equal_tokens, best.peak_memory_gib) == (
         "cuda_oom",
         200 * 64 * 8192,
         pytest.approx(74.9),
     )
-    assert best["tokens_to_target"] == best["steps_to_target"] * 64 * 8192
-    assert best["time_to_target_s"] == pytest.approx(8.3 * (best["steps_to_target"] + 2), rel=0.01)
+    assert best.to_target.tokens_to_target == best.to_target.steps_to_target * 64 * 8192
+    assert best.to_target.time_to_target_s == pytest.approx(8.3 * (best.to_target.steps_to_target + 2), rel=0.01)
 
 
 def test_loss_at_equal_tokens_and_where_two_runs_part(parse):
@@ -246,7 +249,7 @@ def test_loss_at_equal_tokens_and_where_two_runs_part(parse):
     assert (agreed.common_steps, agreed.part_at_step) == (80, 61)
     assert (agreed.max_difference, agreed.mean_difference) == pytest.approx((0.5, 0.125))
     rows = compare([base, replace(other, facts={"seq_length": 1024})]).runs
-    assert [row["loss_at_equal_tokens"] for row in rows] == pytest.approx([loss_at(40), loss_at(80) + 0.5])
+    assert [row.loss_at_equal_tokens for row in rows] == pytest.approx([loss_at(40), loss_at(80) + 0.5])
 
 
 @pytest.mark.parametrize("holes", [False, True])

@@ -11,9 +11,8 @@ import pyarrow as pa
 import pytest
 from support import CASES, case, column, loss_at, read, reading, saved, steps, write
 
-from hub.analysis.summary import warnings
-from hub.errors import NotALog
 from hub.plain import plain
+from hub.words.notices import warnings
 
 
 def check(path, expected):
@@ -25,8 +24,13 @@ def check(path, expected):
         near = partial(pytest.approx, rel=expected.get("rel_tol", 1e-6), abs=1e-15)
         assert found == {key: near(value) if isinstance(value, float) else value for key, value in wanted.items()}
     assert expected.get("config", {}).items() <= got["config"].items()
+    left = list(got["events"])
     for event in expected.get("events", []):
-        assert any(event.items() <= found.items() for found in got["events"]), event
+        for _ in range(event.get("times", 1)):
+            alike = [found for found in left if all(found[key] == event[key] for key in event.keys() - {"times"})]
+            assert alike, event
+            left.remove(alike[0])
+    assert left == []
     if expected.get("cause"):
         assert expected["cause"].items() <= got["cause"].items()
     elif "cause" in expected:
@@ -100,7 +104,7 @@ def test_packed_logs_and_truncated_archives(extension, tmp_path):
 def test_a_long_log_with_no_break_spaces_among_much_noise(parse):
     noise = "".join(f"{'x' * length}\n" for length in range(500))
     run = parse(noise + (steps(1, 200) + saved(200)).replace(" ", "\xa0"))
-    assert column(run, "loss") == list(map(loss_at, range(1, 201))) and run.attempts[0].told.checkpoint == 200
+    assert column(run, "loss") == list(map(loss_at, range(1, 201))) and run.attempts[0].record.end.checkpoint == 200
 
 
 def test_a_collectors_stamp_is_the_time_of_a_line_that_has_none(parse):
@@ -111,8 +115,9 @@ def test_a_collectors_stamp_is_the_time_of_a_line_that_has_none(parse):
 def test_trainer_state_on_one_line_and_its_limit_of_depth(tmp_path):
     path = case("huggingface-trainer-state-json")
     check(write(tmp_path / "trainer_state.json", json.dumps(json.loads(path.read_text()))), expectation(path))
-    with pytest.raises(NotALog, match="32 deep"):
-        read(write(tmp_path / "deep.json", '{"log_history": [{"a": ' + "[" * 40 + "]" * 40 + "}]}"))
+    deep = '{"log_history": [{"a": ' + "[" * 40 + "]" * 40 + '}, {"loss": 2.5, "step": 7}]}'
+    run = read(write(tmp_path / "deep.json", deep))
+    assert "32 deep" in warnings(run)[0] and column(run, "step") == [7]
 
 
 @pytest.mark.parametrize("length", [2 << 20, 9 << 20])

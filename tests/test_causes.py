@@ -1,9 +1,9 @@
 """Each signature on a line as programs print it, and the rules that choose among them."""
 
 import pytest
-from support import step_line, steps
+from support import cause_of, step_line, steps
 
-from hub.analysis.cause import cause_of
+from hub.analysis.summary import summarise
 from parsers.failures.signatures import built_in_signatures
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "/env/{}/a.py", line 1, in f\n    g()\n'
@@ -63,7 +63,7 @@ LINES = {
 
 @pytest.fixture
 def cause(parse):
-    return lambda text: cause_of(parse(steps(1, 3) + text + "\n").attempts[-1])
+    return lambda text: cause_of(parse(steps(1, 3) + text + "\n"))
 
 
 def signatures_of(text):
@@ -88,12 +88,10 @@ def test_every_signature_has_a_line():
 
 
 def test_starting_from_random_is_a_fault_only_on_a_resume(parse):
-    from hub.analysis.summary import summarise
-
     start = "using world size: 8\n    will not load any checkpoints and will start from random\n" + steps(1, 2)
-    assert summarise(parse(start)).notes == []
+    assert summarise(parse(start)).advice == []
     assert (
-        "--load" in summarise(parse(start + "  successfully saved checkpoint at iteration 2 to /c\n" + start)).notes[0]
+        "--load" in summarise(parse(start + "  successfully saved checkpoint at iteration 2 to /c\n" + start)).advice[0]
     )
 
 
@@ -180,7 +178,7 @@ def test_what_a_job_lives_through_is_no_cause(cause, text):
 
 def test_a_script_that_does_not_compile(parse):
     run = parse('  File "a.py", line 3\n    def f(\nSyntaxError: never closed\nKilling subprocess 4\n')
-    assert cause_of(run.attempts[0]).message == "SyntaxError: never closed"
+    assert cause_of(run).message == "SyntaxError: never closed"
 
 
 @pytest.mark.parametrize(

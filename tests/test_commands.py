@@ -66,7 +66,7 @@ def test_other_refusals(log, store):
         assert "--port" in refusal("serve", "--port", taken.getsockname()[1])
     assert "does not exist" in refusal("serve", "nowhere")
     assert "did you mean train?" in refusal("show", "trian")
-    assert "choose from megatron" in refusal("ingest", log, "--format", "x")
+    assert "choose from colossalai, cpm" in refusal("ingest", log, "--format", "x")
     assert "positive whole number" in refusal("set", "train", "seq_length=long")
     assert "--peak-tflops" in refusal("show", "train", "--gpu", "Z1")
     assert "one of the logs" in refusal("export", "train", "--to", "csv", "--out", log)
@@ -240,7 +240,6 @@ def test_help_and_the_job_wrapper_load_nothing_heavy():
     assert not re.findall(r"\b(?:numpy|pyarrow|pandas|dash|duckdb|tensorboard)\b", loaded_modules)
 
 
-@pytest.mark.xfail(strict=True)
 @pytest.mark.parametrize("method", ["steps", "events", "show"])
 @pytest.mark.parametrize("reference", ["seed*", "logs"])
 def test_the_api_refuses_several_runs_where_it_needs_one(tmp_path, method, reference):

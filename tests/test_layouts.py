@@ -293,7 +293,7 @@ def test_loading_the_best_model_at_the_end_is_no_restart(parse):
 def test_dicts_with_nothing_to_anchor_them_are_said_to_be_estimated(parse):
     summary = summarise(parse("".join(trainer_dict(n, n / 10) for n in (1, 2, 3))))
     assert column(summary.run, "step") == [1, 2, 3]
-    assert "step" in summary.estimated
+    assert "step" in summary.run.estimated
 
 
 @pytest.mark.parametrize(
@@ -364,12 +364,12 @@ def test_a_trainer_that_died_before_its_first_dict_is_an_attempt(parse):
 def test_fp16_warm_up_is_no_nan_and_a_loss_stuck_at_0_gets_a_note(parse):
     text = trainer_dict(1, 0.1, grad_norm=math.nan, learning_rate=0)
     summary = summarise(parse(text + "".join(trainer_dict(3000, n / 10) for n in (2, 3, 4))))
-    assert summary.events == [] and "exactly 0" in summary.notes[0]
+    assert summary.events == [] and "exactly 0" in summary.advice[0]
 
 
 def test_a_load_that_the_first_step_overtakes_is_no_restart(parse):
     (attempt,) = parse(header() + steps(5, 5) + loaded(4) + steps(6, 7)).attempts
-    assert attempt.told.loaded == 4
+    assert attempt.record.start.loaded == 4
 
 
 def test_a_conversion_after_training_does_not_reopen_the_run(parse):
@@ -398,7 +398,7 @@ def test_the_rate_after_a_resume_is_not_believed():
     ],
 )
 def test_a_log_with_no_loss_says_which_setting_to_change(parse, text, setting):
-    assert setting in " ".join(summarise(parse(text)).notes)
+    assert setting in " ".join(summarise(parse(text)).advice)
 
 
 def test_speeds_that_the_log_omits_are_derived_and_marked():
@@ -412,7 +412,7 @@ def test_cpm_takes_its_speed_from_the_launch_command_and_keeps_its_tables():
     run = read(case("cpm-9g-pretrain"))
     assert column(run, "tokens_per_s")[1] == pytest.approx(0.9731 * 4096 * 4 * 8 / 6.2031)
     assert records(run.rows())[0]["extra"]["task_loss/wiki_zh"] == 2.6613
-    assert run.attempts[0].told.inspection["encoder.output_layernorm.weight"]["max"] == 3.125
+    assert run.attempts[0].record.details.inspection["encoder.output_layernorm.weight"]["max"] == 3.125
 
 
 def test_flagai_rows_are_micro_batches(parse):
@@ -455,7 +455,6 @@ def test_nan_stays_apart_from_null(parse):
     assert math.isnan(losses[0]) and losses[1] is None
 
 
-@pytest.mark.xfail(strict=True)
 @pytest.mark.parametrize(
     "layout",
     [

@@ -7,7 +7,7 @@ import zipfile
 
 from support import ROOT, SAMPLES, cli, get
 
-from parsers.formats import BUILT_IN
+from parsers.registry import load_registry
 
 
 def test_the_wheel_serves_the_dashboard_and_names_a_cause(tmp_path, serve, monkeypatch):
@@ -27,4 +27,4 @@ def test_the_manual_has_every_command_and_format():
     assert "serve" in commands
     pages = {page: (ROOT / "docs" / f"{page}.md").read_text() for page in ("commands", "formats")}
     assert [name for name in commands if f"\n| `{name}" not in pages["commands"]] == []
-    assert [format.name for format in BUILT_IN if f"\n## {format.name}\n" not in pages["formats"]] == []
+    assert [known for known in load_registry({}).describe() if f"\n## {known['name']}\n" not in pages["formats"]] == []

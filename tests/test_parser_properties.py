@@ -13,33 +13,37 @@ from support import CASES, ROOT, SAMPLES, read, write
 from hub.analysis.summary import summarise
 from hub.ingest.format_choice import FormatChoice, rulebook
 from hub.plain import records, to_json
+from hub.words.summary import summary_json
 from parsers.columnar.block import prepare
-from parsers.console import Parser
-from parsers.model.records import ReadAgain
+from parsers.console import ConsoleReader
+from parsers.model.reader import ReadAgain
 
 RULES = rulebook(FormatChoice())
 SMALL = [path.read_bytes() for path in CASES if path.stat().st_size < 40_000]
 
 
-def parse_in_blocks(blocks, *, columnar, restore=False):
+def parse_in_blocks(blocks, *, columnar, restore=False, rules=RULES):
     """Everything that the parser reports, and how many rows came column by column."""
     hints = {}
     while True:
-        parser, batches = Parser(RULES, hints), []
+        parser, batches = ConsoleReader(rules, hints=hints), []
         try:
             for block in blocks:
-                batches.append(parser.feed(prepare(block, RULES, columnar=columnar)))
+                batches.append(parser.feed(block, None, prepare(block, rules, columnar=columnar)))
                 if restore:
-                    parser = Parser.restore(RULES, json.loads(json.dumps(parser.save())))
+                    parser = ConsoleReader(rules, parser.save())
             ending = parser.ending()
             break
         except ReadAgain as again:
             hints = again.hints
-    batches.append(ending.batch)
+    batches.append(ending)
     rows = [row | {"extra": dict(sorted(row["extra"].items()))} for batch in batches for row in records(batch.table())]
-    told = [item for batch in batches for item in batch.events], [item for batch in batches for item in batch.attempts]
+    others = (
+        [item for batch in batches for item in batch.events],
+        [item for batch in batches for item in batch.attempts],
+    )
     in_columns = sum(len(batch.columnar) for batch in batches if batch.columnar is not None)
-    return json.loads(to_json([rows, *told, sorted(ending.metrics), ending.problems])), in_columns
+    return json.loads(to_json([rows, *others, sorted(ending.metrics), ending.problems])), in_columns
 
 
 def lines_of(data):
@@ -169,7 +173,7 @@ def test_mangled_lines_never_raise(tmp_path_factory, data, edits, junk):
         number = numbers[where % len(numbers)]
         data = data[: number.start()] + piece + data[number.end() :]
     summary = summarise(read(write(tmp_path_factory.getbasetemp() / "mangled.log", b"a note\n" * 200 + data)))
-    assert to_json(summary.as_dict())
-    assert not [note for note in summary.notes if "made the format" in note]
+    assert to_json(shown := summary_json(summary))
+    assert not [note for note in shown["notes"] if "made the format" in note]
     steps = summary.run.rows(["step"])["step"].to_pylist()
     assert steps == sorted(set(steps))

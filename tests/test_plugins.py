@@ -87,7 +87,6 @@ def ticks(first, last):
 TICK = r"""@trainhub.rule("tick", r"tick (?P<step>\d+) (?P<cells>.*)", cells=trainhub.Table({"xent": "loss"}), role=trainhub.Role.STEP)"""
 
 
-@pytest.mark.xfail(strict=True)
 def test_a_plugins_handler_runs_for_every_line_of_a_long_log(tmp_path):
     source = f"""
         import trainhub
@@ -101,7 +100,6 @@ def test_a_plugins_handler_runs_for_every_line_of_a_long_log(tmp_path):
     assert [row["loss"] for row in found["steps"]] == [2] * 5000
 
 
-@pytest.mark.xfail(strict=True)
 def test_a_plugin_may_use_pandas(tmp_path):
     source = f"""
         import pandas, pyarrow, trainhub
@@ -115,7 +113,6 @@ def test_a_plugin_may_use_pandas(tmp_path):
     assert (found["format"], [row["loss"] for row in found["steps"]]) == ("framed", [1.5])
 
 
-@pytest.mark.xfail(strict=True)
 @pytest.mark.parametrize(
     "state",
     ["seen: set[int] = dataclasses.field(default_factory=set)", "def __post_init__(self): self.seen = set()"],

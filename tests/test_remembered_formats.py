@@ -20,7 +20,6 @@ def acme(tmp_path):
     return write(tmp_path / "acme.toml", ACME)
 
 
-@pytest.mark.xfail(strict=True)
 def test_a_command_that_lacks_a_format_leaves_the_log_unread_and_says_what_to_supply(tmp_path, store, acme):
     log = write(tmp_path / "train.log", ticks(1, 3))
     cli("ingest", log, "--formats", acme)
@@ -33,7 +32,6 @@ def test_a_command_that_lacks_a_format_leaves_the_log_unread_and_says_what_to_su
     assert "step 3" in shown.stdout and f"--formats {acme}" in shown.stderr
 
 
-@pytest.mark.xfail(strict=True)
 def test_a_format_that_is_added_in_mid_run_reads_the_earlier_steps_too(tmp_path, store, acme):
     log = write(tmp_path / "train.log", "".join(f"tick {n} xent {n}.5 (step {n}, loss 9)\n" for n in (1, 2, 3)))
     cli("ingest", log)

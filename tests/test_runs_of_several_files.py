@@ -9,10 +9,11 @@ from datetime import timedelta
 import pytest
 from support import START, cli, column, header, loaded, read, saved, step_line, steps, store_logs, write
 
-from hub.analysis.summary import chains, summarise
+from hub.analysis.summary import summarise
 from hub.ingest.format_choice import FormatChoice
 from hub.ingest.once import ingest
 from hub.store.folder import Store
+from hub.words.notices import chain_hints
 
 
 def later(first, last, hours, **more):
@@ -48,7 +49,7 @@ def test_a_file_for_each_node_where_the_first_has_the_config_and_the_last_the_st
     summary = summarise(read(last, first, middle))
     assert len(summary.attempts) == 1
     assert column(summary.run, "tokens_per_s") == [16 * 2048] * 4
-    assert (summary.cause.kind, summary.cause.rank, summary.cause.path, summary.last_checkpoint) == (
+    assert (summary.blame.kind, summary.blame.rank, summary.blame.source.path, summary.last_checkpoint) == (
         "cuda_oom",
         9,
         str(middle),
@@ -152,7 +153,7 @@ def test_jobs_that_resume_one_another_are_pointed_out_with_the_command_that_join
         write(tmp_path / "job 1.out", steps(1, 6) + saved(4)),
         write(tmp_path / "job2.out", loaded(4) + later(5, 8, 1)),
     )
-    assert chains([store.run(name) for name in store.names()])[0].endswith(
+    assert chain_hints([store.run(name) for name in store.names()])[0].endswith(
         "trainhub ingest --run NAME 'job 1.out' job2.out"
     )
     assert "--run NAME" in cli("runs").stderr

@@ -16,6 +16,7 @@ import pytest
 from support import (
     TRAINHUB,
     append,
+    cause_of,
     cli,
     column,
     free_port,
@@ -30,6 +31,7 @@ from support import (
 )
 
 from hub.analysis.overview import overview
+from hub.words.listings import listing
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
@@ -130,7 +132,7 @@ def test_run_passes_output_through_byte_for_byte_and_stores_it(tmp_path, store):
     assert (tmp_path / "job.log").read_bytes().replace(b"1\n", b"", 1).endswith(out[-1000:])
     run = store.run("job")
     assert column(run, "step") == list(range(1, 2002)) and None not in column(run, "timestamp")
-    assert "code 3" in overview(run).pulse.cause.message
+    assert "code 3" in cause_of(run).message
 
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT])
@@ -140,8 +142,8 @@ def test_run_forwards_signals(store, spawn, number):
     process.stdout.readline()
     process.send_signal(number)
     assert process.wait(60) == 0
-    listing = overview(store.run("job")).listing()
-    assert (listing["last_step"], listing["status"]) == (2, "finished")
+    listed = listing(overview(store.run("job"))).as_json()
+    assert (listed["last_step"], listed["status"]) == (2, "finished")
 
 
 @pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP])
@@ -187,7 +189,7 @@ def test_an_alert_address_from_the_environment_stays_off_the_command_line(store,
 
 def test_a_job_killed_by_a_signal_gives_the_shells_code(store):
     cli("run", "--run", "job", "--", *python("import os; print('step 1 loss 2'); os.kill(os.getpid(), 9)"), code=137)
-    assert overview(store.run("job")).pulse.cause.kind == "sigkill"
+    assert cause_of(store.run("job")).kind == "sigkill"
 
 
 @pytest.mark.parametrize("log", [(), ("--log", "job.log")])
@@ -197,14 +199,14 @@ def test_each_command_is_an_attempt_with_its_exit_code_whatever_it_prints(store,
         cli("run", "--run", "job", *log, "--", "sh", "-c", script, code=code)
     for _ in range(2):
         run = store.run("job")
-        assert [attempt.told.exit_code for attempt in run.attempts] == [3, 0, 127]
-        assert column(run, "attempt") == [1, 2] and "code 127" in overview(run).pulse.cause.message
+        assert [attempt.record.end.exit_code for attempt in run.attempts] == [3, 0, 127]
+        assert column(run, "attempt") == [1, 2] and "code 127" in cause_of(run).message
         cli("ingest", "--again", run.manifest.sources[0].path)
 
 
 def test_a_command_that_fails_without_a_word_is_a_failed_run(store):
     cli("run", "--run", "job", "--", "false", code=1)
-    assert overview(store.run("job")).listing()["status"] == "failed"
+    assert overview(store.run("job")).status() == "failed"
 
 
 def test_watch_as_the_end_of_a_pipe(store):

@@ -11,10 +11,10 @@ import pytest
 from support import FIXTURES, append, cli, column, header, loaded, refusal, saved, step_line, steps, store_logs, write
 
 from hub.analysis.overview import Catalogue
-from hub.analysis.summary import summarise, warnings
+from hub.analysis.summary import summarise
 from hub.errors import RunBusy, RunDamaged
 from hub.ingest import follower
-from hub.ingest.format_choice import FormatChoice, rulebook
+from hub.ingest.format_choice import FormatChoice
 from hub.ingest.once import ingest
 from hub.plain import plain, records
 from hub.sources import chunks
@@ -22,6 +22,8 @@ from hub.sources.discover import discover
 from hub.store import commits, writer
 from hub.store.facts import set_facts
 from hub.store.folder import Store
+from hub.words.listings import listings
+from hub.words.notices import warnings
 
 
 @pytest.fixture
@@ -30,7 +32,7 @@ def log(tmp_path):
 
 
 def follow(log, store):
-    return follower.Follower(discover([str(log)]).jobs[0], rulebook(FormatChoice()), store, live=True)
+    return follower.Follower(discover([str(log)]).jobs[0], FormatChoice(), store, live=True)
 
 
 def catch_up(live):
@@ -168,7 +170,7 @@ def test_damage_is_named_spares_other_runs_and_is_rebuilt(log, store, pattern):
     broken.write_bytes(broken.read_bytes()[:100])
     with pytest.raises(RunDamaged, match=broken.name):
         store.run("train").rows()
-    assert [row["status"] == "damaged" for row in Catalogue(store).listings()] == [False, True]
+    assert [row.status == "damaged" for row in listings(Catalogue(store))] == [False, True]
     assert list(published(store_logs(store, log, again=True)).step) == list(range(1, 11))
 
 
@@ -314,7 +316,7 @@ def test_a_store_of_format_1_opens_whole_and_can_be_added_to(tmp_path):
         for found, wanted in ((run.rows(superseded=True), held["rows"]), (run.events(), held["events"])):
             assert [{key: row[key] for key in wanted[0]} for row in plain(records(found))] == wanted
         summary = summarise(run)
-        assert (run.config, summary.cause and summary.cause.kind) == (held["config"], held["cause"])
+        assert (run.config, summary.blame and summary.blame.kind) == (held["config"], held["cause"])
     more = write(tmp_path / "next.log", header() + loaded(8) + steps(9, 10, at=pd.Timestamp("2026-01-01")))
     assert not ingest([str(more)], store, FormatChoice(), run="resumed").errors
     assert column(store.run("resumed"), "step") == list(range(1, 11))
@@ -329,7 +331,6 @@ def with_a_key_everywhere(saved):
     return saved
 
 
-@pytest.mark.xfail(strict=True)
 def test_keys_of_a_later_release_are_no_damage_and_are_kept(log, store):
     append(log, "RuntimeError: CUDA out of memory.\n")
     manifests = store_logs(store, log).folder / "manifests"
@@ -342,7 +343,6 @@ def test_keys_of_a_later_release_are_no_damage_and_are_kept(log, store):
     assert saved["from_a_later_release"] == saved["sources"][0]["from_a_later_release"] == [1]
 
 
-@pytest.mark.xfail(strict=True)
 def test_the_lock_of_a_later_release_holds(log, store):
     catch_up(follow(log, store))
     lock = store.folder("train") / "lock"

@@ -16,7 +16,7 @@ from support import append, header, step_line
 
 from hub.errors import StoreUnwritable
 from hub.ingest.follower import Follower
-from hub.ingest.format_choice import FormatChoice, rulebook
+from hub.ingest.format_choice import FormatChoice
 from hub.sources.discover import discover
 from hub.store.folder import Store
 
@@ -70,7 +70,7 @@ class Sidecar(RuleBasedStateMachine):
 
     def current(self):
         if self.follower is None:
-            self.follower = Follower(discover([str(self.log)]).jobs[0], rulebook(FormatChoice()), self.store, live=True)
+            self.follower = Follower(discover([str(self.log)]).jobs[0], FormatChoice(), self.store, live=True)
         return self.follower
 
     def die(self):

@@ -4,7 +4,7 @@
     steps = trainhub.read("train.log")             # one log, with no store
     steps = trainhub.open().steps("my-run")        # a run in the store
 
-Plug-in formats are written with `Format`, `rule`, `Table`, `Field`, `Role`, `Line` and `Recorder`.
+Plug-in formats are written with `Format`, `Declared`, `rule` and `Table`; `trainhub.plugin` has all that they may use.
 """
 
 from importlib import import_module
@@ -12,22 +12,29 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hub.errors import HubError
-    from parsers.engine.recorder import Recorder
-    from parsers.engine.rules import Format, Role, rule
-    from parsers.text.cells import Field, Table
-    from parsers.text.lines import Line
+    from parsers.plugin import Declared, Field, Format, Line, Recorder, Role, Table, rule
     from trainhub.api import Hub, open, read
 
 __version__ = "0.1.0"
-__all__ = ["Field", "Format", "Hub", "HubError", "Line", "Recorder", "Role", "Table", "open", "read", "rule"]
+__all__ = [
+    "Declared",
+    "Field",
+    "Format",
+    "Hub",
+    "HubError",
+    "Line",
+    "Recorder",
+    "Role",
+    "Table",
+    "open",
+    "read",
+    "rule",
+]
 
 # Loaded on first use, so that the command line starts without Arrow and pandas.
 _HOMES = {
     "hub.errors": ("HubError",),
-    "parsers.engine.rules": ("Format", "Role", "rule"),
-    "parsers.text.cells": ("Field", "Table"),
-    "parsers.text.lines": ("Line",),
-    "parsers.engine.recorder": ("Recorder",),
+    "parsers.plugin": ("Declared", "Field", "Format", "Line", "Recorder", "Role", "Table", "rule"),
     "trainhub.api": ("Hub", "open", "read"),
 }
 

@@ -10,11 +10,17 @@ import pyarrow as pa
 from hub.analysis import compare, sql, summary
 from hub.analysis.overview import Catalogue
 from hub.ingest.format_choice import FormatChoice, registry
-from hub.ingest.once import find_runs, ingest, nothing_in, read_log
+from hub.ingest.lookup import Finder
+from hub.ingest.once import ingest, read_log
+from hub.ingest.task import nothing_in
 from hub.plain import plain
 from hub.store.derive import extra_values
 from hub.store.folder import Store
 from hub.store.reader import Run
+from hub.words import notices
+from hub.words.comparison import comparison_json
+from hub.words.listings import listings
+from hub.words.summary import summary_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,9 +61,9 @@ def read(
     `attrs` holds `format` and `config`. Raises HubError for a file that is no training log.
     """
     run = read_log([os.fspath(file) for file in (path, *more)], _choose_formats(format, formats))
-    if not any(attempt.told.is_training for attempt in run.attempts):
+    if not run.is_training:
         raise nothing_in(os.fspath(path))
-    for warning in summary.warnings(run):
+    for warning in notices.warnings(run):
         warnings.warn(warning, stacklevel=2)
     frame = _steps(run, superseded)
     frame.attrs = {"format": run.format, "config": run.config}
@@ -65,17 +71,15 @@ def read(
 
 
 class Hub:
-    """A store. Where a method takes a run, a log's path works too."""
+    """A store. Where a method takes a run, a log's path works too, and a pattern or folder that holds just one."""
 
     def __init__(self, store: PathLike | None = None, *, formats: Iterable[PathLike] = ()) -> None:
         self._store, self._formats = Store(store), tuple(formats)
         self._catalogue = Catalogue(self._store)
+        self._finder = Finder(self._store, lambda: _choose_formats(None, self._formats), warnings.warn)
 
     def __repr__(self) -> str:
         return f"trainhub.open({str(self._store.path)!r})"
-
-    def _find(self, *runs: PathLike) -> list[Run]:
-        return find_runs([os.fspath(run) for run in runs], self._store, lambda: _choose_formats(None, self._formats))
 
     def ingest(
         self, *paths: PathLike, run: str | None = None, format: str | None = None, again: bool = False
@@ -93,29 +97,32 @@ class Hub:
         """A row for each run, as `trainhub runs --json` gives them."""
         import pandas as pd
 
-        listings = self._catalogue.listings()
-        return pd.DataFrame(
-            listings, columns=None if listings else ["name", "format", "status", "last_step", "parquet"]
-        )
+        rows = [listed.as_json() for listed in listings(self._catalogue)]
+        return pd.DataFrame(rows, columns=None if rows else ["name", "format", "status", "last_step", "parquet"])
 
     def steps(self, run: PathLike, *, superseded: bool = False) -> "pd.DataFrame":
-        return _steps(self._find(run)[0], superseded)
+        return _steps(self._finder.one(os.fspath(run)), superseded)
 
     def events(self, run: PathLike) -> "pd.DataFrame":
-        return _frame(self._find(run)[0].events())
+        return _frame(self._finder.one(os.fspath(run)).events())
 
     def show(self, run: PathLike) -> dict[str, Any]:
         """What `trainhub show --json` prints."""
-        shown: dict[str, Any] = plain(summary.summarise(self._find(run)[0]).as_dict())
+        shown: dict[str, Any] = plain(summary_json(summary.summarise(self._finder.one(os.fspath(run)))))
         return shown
 
     def compare(self, *runs: PathLike, target_loss: float | None = None) -> dict[str, Any]:
         """What `trainhub compare --json` prints."""
-        compared: dict[str, Any] = plain(compare.compare(self._find(*runs), target_loss))
+        found = self._finder.all([os.fspath(run) for run in runs])
+        compared: dict[str, Any] = plain(comparison_json(compare.compare(found, target_loss)))
         return compared
 
     def sql(self, query: str) -> "pd.DataFrame":
-        return _frame(sql.query(self._catalogue, query, warnings.warn))
+        return _frame(
+            sql.query(
+                self._catalogue, query, lambda error: warnings.warn(notices.left_out_of_query(error), stacklevel=5)
+            )
+        )
 
 
 def open(store: PathLike | None = None, *, formats: Iterable[PathLike] = ()) -> Hub:

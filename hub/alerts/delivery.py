@@ -3,14 +3,15 @@
 import urllib.error
 import urllib.request
 from collections.abc import Callable
+from dataclasses import replace
 from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
 
 from hub.errors import HubError
 from hub.plain import to_json
+from hub.words.alerts import Alert
 
-Alert = dict[str, Any]
 Sender = Callable[[Alert], bool]
 _TIMEOUT_S = 5
 
@@ -40,7 +41,7 @@ def sender(url: str) -> Sender:
     service = apprise.Apprise()
     if not service.add(url):
         raise HubError(f"Apprise does not understand {label(url)} given to --notify; docs/alerts.md has examples.")
-    return lambda alert: bool(service.notify(alert["text"], alert["title"], body_format=apprise.NotifyFormat.TEXT))
+    return lambda alert: bool(service.notify(alert.text, alert.title, body_format=apprise.NotifyFormat.TEXT))
 
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
@@ -52,7 +53,7 @@ class _NoRedirect(urllib.request.HTTPRedirectHandler):
 
 def _post(url: str, alert: Alert) -> bool:
     # Chat services that take this JSON read `<!channel>` and links out of `text`.
-    body = alert | {"text": alert["text"].replace("<", "‹").replace(">", "›")}
+    body = replace(alert, text=alert.text.replace("<", "‹").replace(">", "›"))
     try:
         request = urllib.request.Request(url, to_json(body).encode(), {"Content-Type": "application/json"})
         with urllib.request.build_opener(_NoRedirect).open(request, timeout=_TIMEOUT_S):

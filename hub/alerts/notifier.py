@@ -8,9 +8,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import msgspec
+
 from hub.alerts import delivery
-from hub.alerts.rules import Memory, news
+from hub.alerts.rules import Memory, Undelivered, news
 from hub.analysis.overview import Overview, overview
+from hub.plain import to_json
 from hub.store.files import put
 from hub.store.reader import Run
 
@@ -23,7 +26,7 @@ _LAST_WORDS_S = 6.0
 @dataclass
 class _Watched:
     memory: Memory
-    saved: str
+    saved: bytes
     brief: Overview | None = None
     status: str = ""
 
@@ -71,13 +74,13 @@ class Notifier:
     def _recall(self, run: Run, history: bool) -> None:
         assert run.folder is not None
         try:
-            saved = (run.folder / self.file).read_text()
-            self._runs[run.name] = _Watched(Memory(**json.loads(saved)), saved)
-        except (FileNotFoundError, ValueError, TypeError):
+            saved = (run.folder / self.file).read_bytes()
+            self._runs[run.name] = _Watched(msgspec.convert(json.loads(saved), Memory), saved)
+        except (FileNotFoundError, ValueError, msgspec.ValidationError):
             memory = Memory()
             if history:
                 news(overview(run), memory, hurry=True)
-            self._runs[run.name] = _Watched(memory, "")
+            self._runs[run.name] = _Watched(memory, b"")
 
     def _review(self, watched: _Watched, changed: Run | None, last: bool) -> None:
         memory = watched.memory
@@ -88,18 +91,16 @@ class Notifier:
         settling = status == "failed" and time.time() - brief.pulse.written < 30
         if changed or status != watched.status or settling:
             found = news(brief, memory, hurry=last)
-            memory.outbox = [*memory.outbox, *({"alert": alert, "tries": 0, "due": 0} for alert in found)][
-                -_LARGEST_OUTBOX:
-            ]
+            memory.outbox = [*memory.outbox, *map(Undelivered, found)][-_LARGEST_OUTBOX:]
             self._save(watched, brief.run)
         watched.status = status
-        while memory.outbox and (last or memory.outbox[0]["due"] <= time.time()):
+        while memory.outbox and (last or memory.outbox[0].due <= time.time()):
             entry = memory.outbox[0]
-            sent = self.send(entry["alert"])
-            if sent or entry["tries"] >= len(RETRIES_S):
+            sent = self.send(entry.alert)
+            if sent or entry.tries >= len(RETRIES_S):
                 memory.outbox.pop(0)
             else:
-                entry["due"], entry["tries"] = time.time() + RETRIES_S[entry["tries"]], entry["tries"] + 1
+                entry.due, entry.tries = time.time() + RETRIES_S[entry.tries], entry.tries + 1
             self._save(watched, brief.run)
             if not sent:
                 self.warn(f"An alert could not be delivered to {self.label}; each is tried {len(RETRIES_S) + 1} times.")
@@ -107,8 +108,8 @@ class Notifier:
 
     def _save(self, watched: _Watched, run: Run) -> None:
         assert run.folder is not None
-        if (text := json.dumps(vars(watched.memory))) != watched.saved:
+        if (text := to_json(watched.memory).encode()) != watched.saved:
             # With the store full, the alert matters more than the note of it.
             with contextlib.suppress(OSError):
-                put(run.folder / self.file, text.encode())
+                put(run.folder / self.file, text)
                 watched.saved = text

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from hub.analysis.cause import Cause, cause_of
+from hub.analysis.cause import Blame, blame_for
 from hub.analysis.columns import Columns, median
 from hub.analysis.status import is_finished
 from hub.store.reader import Run
 from hub.store.timeline import RunAttempt
 from parsers.model.records import Config
 from parsers.model.schema import Array
-from parsers.text.stamps import to_datetime
+from parsers.model.times import to_datetime
 
 COLUMNS = ("superseded", "timestamp", "step_time_s")
 # Settings that differ between any two launches without meaning anything.
@@ -35,7 +35,7 @@ class AttemptStory:
     last_checkpoint: int | None
     redone_steps: int
     finished: bool
-    cause: Cause | None
+    blame: Blame | None
     changes: dict[str, list[Any]]  # setting -> [before, now]
     # Seconds. `down` is the wait before this attempt.
     time: dict[str, float] | None
@@ -53,13 +53,13 @@ def differences(configs: list[Config]) -> dict[str, list[Any]]:
 
 def stories(run: Run, rows: Columns) -> list[AttemptStory]:
     """`rows` includes the superseded ones."""
-    rows, told_so_far = rows.training(), list[AttemptStory]()
+    rows, so_far = rows.training(), list[AttemptStory]()
     for attempt in run.attempts:
-        told, before = attempt.told, told_so_far[-1] if told_so_far else None
+        record, before = attempt.record, so_far[-1] if so_far else None
         mine = rows.where(slice(*rows["attempt"].searchsorted([attempt.number, attempt.number + 1])))
         covered = _steps_covered(attempt, mine["step"])
-        cause, seconds = cause_of(attempt), _durations(mine, covered)
-        start, end = _span(attempt, mine, seconds, ended=bool(cause or told.finished))
+        blame, seconds = blame_for(attempt), _durations(mine, covered)
+        start, end = _span(attempt, mine, seconds, ended=bool(blame or record.end.finished))
         time = None
         if start is not None and end is not None and np.isfinite(seconds).all():
             redone, useful = float(seconds[mine["superseded"]].sum()), float(seconds[~mine["superseded"]].sum())
@@ -68,37 +68,37 @@ def stories(run: Run, rows: Columns) -> list[AttemptStory]:
             startup = min(max(began - start, 0), spare) if np.isfinite(began) else 0.0
             down = max(start - (before.end - to_datetime(0)).total_seconds(), 0) if before and before.end else 0.0
             time = {"useful": useful, "redone": redone, "down": down, "startup": startup, "other": spare - startup}
-        told_so_far.append(
+        so_far.append(
             AttemptStory(
                 attempt.number,
                 None if start is None else to_datetime(round(start * 1e6)),
                 None if end is None else to_datetime(round(end * 1e6)),
-                told.first_step,
-                told.last_step,
-                told.loaded,
-                told.checkpoint,
+                record.steps.first,
+                record.steps.last,
+                record.start.loaded,
+                record.end.checkpoint,
                 _redone(attempt, int(covered[mine["superseded"]].sum())),
                 is_finished(attempt),
-                cause,
+                blame,
                 differences([run.attempts[attempt.number - 2].config, attempt.config]) if before else {},
                 time,
             )
         )
-    return told_so_far
+    return so_far
 
 
-def since_fresh_start(told: list[AttemptStory]) -> list[AttemptStory]:
+def since_fresh_start(stories: list[AttemptStory]) -> list[AttemptStory]:
     """Attempts before a finished job was run again from nothing are other experiments, not lost time."""
-    for index in range(len(told) - 1, 0, -1):
-        before, after = told[index - 1], told[index]
-        if before.finished and not before.cause and before.redone_steps and not after.resumed_from:
-            return told[index:]
-    return told
+    for index in range(len(stories) - 1, 0, -1):
+        before, after = stories[index - 1], stories[index]
+        if before.finished and not before.blame and before.redone_steps and not after.resumed_from:
+            return stories[index:]
+    return stories
 
 
-def time_split(told: list[AttemptStory]) -> dict[str, float] | None:
-    times = [story.time for story in told if story.time]
-    if not times or len(times) < len(told) or not any(story.last_step is not None for story in told):
+def time_split(stories: list[AttemptStory]) -> dict[str, float] | None:
+    times = [story.time for story in stories if story.time]
+    if not times or len(times) < len(stories) or not any(story.last_step is not None for story in stories):
         return None
     split = {name: sum(time[name] for time in times) for name in times[0]}
     split["down"] -= times[0]["down"]
@@ -109,14 +109,14 @@ def _steps_covered(attempt: RunAttempt, steps: Array) -> Array:
     """How many steps each row stands for."""
     if not len(steps):
         return steps
-    gaps, loaded = np.diff(steps), attempt.told.loaded
+    gaps, loaded = np.diff(steps), attempt.record.start.loaded
     usual = int(np.median(gaps)) if len(gaps) else 1
     first = steps[0] - loaded if loaded is not None and loaded < steps[0] else min(max(steps[0], 1), usual)
     return np.append(first, gaps)
 
 
 def _redone(attempt: RunAttempt, covered: int) -> int:
-    last = attempt.told.last_step
+    last = attempt.record.steps.last
     return covered if not covered or last is None else min(covered, last - max(attempt.cutoff, 0))
 
 
@@ -129,12 +129,13 @@ def _durations(rows: Columns, covered: Array) -> Array:
 
 
 def _span(attempt: RunAttempt, rows: Columns, seconds: Array, *, ended: bool) -> tuple[float | None, float | None]:
-    told = attempt.told
-    if told.start_time is None or told.end_time is None:
+    record = attempt.record
+    if record.start.time is None or record.end.time is None:
         return None, None
-    start, end = told.start_time / 1e6, told.end_time / 1e6
-    if told.last_step_time is not None and len(rows):
+    start, end = record.start.time / 1e6, record.end.time / 1e6
+    if record.steps.last_time is not None and len(rows):
         began = rows["timestamp"][0] - np.nan_to_num(seconds[0])
-        return float(np.fmin(start, began)), max(end, told.last_step_time / 1e6)
-    # With no clock on the steps, the last stamp is the end only if the attempt's end printed it.
+        return float(np.fmin(start, began)), max(end, record.steps.last_time / 1e6)
+    # With no clock on the steps, the last stamp may be from start-up. It counts as the end only if the attempt has
+    # ended, and the span is long enough to hold its steps.
     return start, end if not len(rows) or (ended and end - start >= 0.9 * np.nansum(seconds) and end > start) else None

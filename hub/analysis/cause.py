@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from hub.store.manifest import Source
 from hub.store.timeline import Piece, RunAttempt
-from hub.words import spell
 from parsers.model.records import Clue
 
 # An unexplained traceback says less than a known root, and more than a fallback.
@@ -13,62 +13,53 @@ _LATER_S = 120
 
 
 @dataclass(frozen=True)
-class Cause:
+class Blame:
+    """Why an attempt failed: a clue, or with none the command's exit code."""
+
     kind: str
-    message: str
-    remedy: str
+    source: Source
+    step: int | None
+    clue: Clue | None = None
+    exit_code: int = 0
     rank: int | None = None
     host: str | None = None
-    line: int | None = None
-    step: int | None = None
-    source: int | None = None
-    offset: int | None = None
-    path: str | None = None
     ranks: int = 0  # how many reported the same
+    silent_ranks: tuple[int, ...] = ()  # the few that did not, in a timeout
+    is_silent_nan: bool = False  # the job did not die of it
 
 
-def cause_of(attempt: RunAttempt) -> Cause | None:
+def blame_for(attempt: RunAttempt) -> Blame | None:
     """None for an attempt that did not fail."""
-    exit_code = attempt.told.exit_code
+    end = attempt.record.end
+    every = ((piece, clue) for piece in attempt.pieces for clue in piece.record.end.clues)
     clues = (
-        []
-        if exit_code == 0
-        else [
-            (piece, clue)
-            for piece in attempt.pieces
-            for clue in piece.attempt.clues
-            if not _outlived(attempt, piece, clue)
-        ]
+        [] if end.exit_code == 0 else [(piece, clue) for piece, clue in every if not _outlived(attempt, piece, clue)]
     )
     if len(attempt.pieces) > 1 and all(clue.time for _, clue in clues):
         clues.sort(key=lambda pair: pair[1].time or 0)
-    found = _to_blame(clues, attempt.told.finished)
-    nan = attempt.told.silent_nan
+    found, nan = _to_blame(clues, end.finished), end.silent_nan
     if nan and nan.role == "root" and not (found and found[1].kind in _SAME_STORY_AS_NAN):
-        found = next(piece for piece in attempt.pieces if piece.attempt.silent_nan is nan), nan
+        found = next(piece for piece in attempt.pieces if piece.record.end.silent_nan is nan), nan
     if found:
-        return _describe(attempt, *found)
-    if exit_code:
-        kind = {-9: "sigkill", -11: "native_crash"}.get(exit_code, "signal" if exit_code < 0 else "unknown")
-        ended = f"was ended by signal {-exit_code}" if exit_code < 0 else f"exited with code {exit_code}"
-        log = spell.short_path(attempt.pieces[-1].source.path)
-        remedy = f"No known error was printed: read the end of {log}, then the scheduler's record and dmesg."
-        return Cause(kind, f"The command {ended}", remedy, step=attempt.told.position)
+        return _place(attempt, *found)
+    if code := end.exit_code:
+        kind = {-9: "sigkill", -11: "native_crash"}.get(code, "signal" if code < 0 else "unknown")
+        return Blame(kind, attempt.pieces[-1].source, attempt.record.steps.position, exit_code=code)
     return None
 
 
 def _outlived(attempt: RunAttempt, piece: Piece, clue: Clue) -> bool:
     """Whether another file shows steps after this clue."""
     for other in attempt.pieces:
-        told = other.attempt
-        if other is piece or told.last_step is None:
+        record = other.record
+        if other is piece or record.steps.last is None:
             continue
         if other.source.stream == piece.source.stream:
             later = (other.source.born, other.source.id) > (piece.source.born, piece.source.id)
-        elif clue.time and told.last_step_time:
-            later = told.last_step_time > clue.time + _LATER_S * 1e6
+        elif clue.time and record.steps.last_time:
+            later = record.steps.last_time > clue.time + _LATER_S * 1e6
         else:
-            later = told.finished or (other.source.stepped or 0) > piece.source.modified + _LATER_S
+            later = record.end.finished or (other.source.stepped or 0) > piece.source.modified + _LATER_S
         if later:
             return True
     return False
@@ -91,32 +82,33 @@ def _to_blame(clues: list[tuple[Piece, Clue]], finished: bool) -> tuple[Piece, C
 
 
 def _rank(pair: tuple[Piece, Clue]) -> tuple[int, bool]:
-    """Among fallbacks, an exception is what a rank raises on losing the others."""
+    """By role. Among fallbacks an exception comes last, since it is what a rank raises on losing the others."""
     return _RANKING.index(pair[1].role), pair[1].kind == "exception"
 
 
-def _describe(attempt: RunAttempt, piece: Piece, clue: Clue) -> Cause:
-    rank, host, remedy = None, clue.host, clue.remedy
+def _place(attempt: RunAttempt, piece: Piece, clue: Clue) -> Blame:
+    """Work out the rank and host at fault."""
+    rank, host = None, clue.host
     if clue.blames and clue.role != "echo":
-        culprit = piece.attempt.culprit or attempt.told.culprit
+        culprit = piece.record.end.culprit or attempt.record.end.culprit
         named = culprit.get("rank") if isinstance(culprit.get("rank"), int) else None
         named = named if host in (None, culprit.get("host")) else None
         rank = clue.rank if clue.rank is not None else named
         host = host or (culprit.get("host") if rank == named else None)
-    ranks = {rank for other in attempt.told.clues if other.kind == clue.kind for rank in other.ranks}
+    ranks = {rank for other in attempt.record.end.clues if other.kind == clue.kind for rank in other.ranks}
     world = attempt.config.get("world_size")
+    silent: tuple[int, ...] = ()
     if clue.kind == "collective_timeout" and isinstance(world, int) and 0 < world - len(ranks) <= min(8, len(ranks)):
-        remedy += f" Silent here: rank {', '.join(str(rank) for rank in range(world) if rank not in ranks)}."
-    return Cause(
-        "unknown" if clue.role == "echo" else clue.kind,
-        clue.message,
-        remedy,
-        rank,
-        None if clue.role == "echo" else host,
-        clue.line,
+        silent = tuple(rank for rank in range(world) if rank not in ranks)
+    is_echo = clue.role == "echo"
+    return Blame(
+        "unknown" if is_echo else clue.kind,
+        piece.source,
         clue.step,
-        piece.source.id,
-        clue.offset,
-        piece.source.path,
-        len(ranks),
+        clue,
+        rank=rank,
+        host=None if is_echo else host,
+        ranks=len(ranks),
+        silent_ranks=silent,
+        is_silent_nan=clue is attempt.record.end.silent_nan,
     )

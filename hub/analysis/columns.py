@@ -13,10 +13,9 @@ import pyarrow as pa
 from hub.store.derive import numbers, positive
 from hub.store.reader import Run
 from parsers.model.records import Config
-from parsers.model.schema import LEVEL_BITS, LEVEL_SHIFT, Array
+from parsers.model.schema import EVALUATION_LEVEL, LEVEL_BITS, LEVEL_SHIFT, Array
 
 _WARM_UP = 2  # rows: the first holds start-up work, and Megatron folds it into the second too
-_EVALUATION = 7
 
 
 @dataclass
@@ -55,7 +54,7 @@ class Columns:
 
     def training(self) -> Self:
         """Without the rows that hold only an evaluation."""
-        return self.where(self["flags"] >> LEVEL_SHIFT & LEVEL_BITS != _EVALUATION)
+        return self.where(self["flags"] >> LEVEL_SHIFT & LEVEL_BITS != EVALUATION_LEVEL)
 
     def warm(self) -> Array:
         """For each training row, whether its attempt had warmed up."""

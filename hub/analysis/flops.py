@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from hub.store.derive import positive
 from parsers.model.records import Config
 
-CONVENTION = "PaLM's convention"
 # Dense bf16 peaks in TFLOP/s, the more specific names first.
 PEAKS = {
     "H100 PCIe": 756,
@@ -30,8 +29,9 @@ _UNCOUNTED = ("multi_latent_attention", "mtp_num_layers", "hybrid_override_patte
 @dataclass(frozen=True)
 class Utilisation:
     mfu: float | None
-    note: str  # how it was counted, or which facts to set
-    missing: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()  # the facts to set
+    peak_tflops: float | None = None
+    gpu: str | None = None  # where the peak is that of a GPU in our table
 
 
 def peak_tflops(gpu: object) -> float | None:
@@ -87,8 +87,7 @@ def utilisation(config: Config, tokens_per_s_per_gpu: float | None) -> Utilisati
     flops, given = flops_per_token(config), positive(config.get("peak_tflops"))
     peak = given if given > 0 else peak_tflops(config.get("gpu"))
     if flops and peak and tokens_per_s_per_gpu:
-        device = f"{config['gpu']} at " if config.get("gpu") and not given > 0 else ""
-        return Utilisation(tokens_per_s_per_gpu * flops / (peak * 1e12), f"{CONVENTION}; {device}{peak:g} TFLOP/s")
+        return Utilisation(tokens_per_s_per_gpu * flops / (peak * 1e12), (), peak, None if given > 0 else config["gpu"])
     missing = []
     if not tokens_per_s_per_gpu:
         missing = [key for key in ("seq_length", "global_batch_size", "world_size") if not config.get(key)]
@@ -97,4 +96,4 @@ def utilisation(config: Config, tokens_per_s_per_gpu: float | None) -> Utilisati
         missing.append("parameters" if plain else "flops_per_token")
     if not peak:
         missing.append("peak_tflops" if config.get("gpu") else "gpu")
-    return Utilisation(None, f"needs {', '.join(missing or ['a step time'])}", tuple(missing))
+    return Utilisation(None, tuple(missing))

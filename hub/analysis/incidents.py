@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from hub.analysis.columns import Columns, median
 from hub.analysis.status import SHORTEST_STALL_S
 from hub.store.reader import Run
-from hub.words import spell
 from parsers.model.records import Event
 from parsers.model.schema import Array
 
@@ -33,11 +33,46 @@ _OVERFLOWS = 5
 
 
 @dataclass
+class Spike:
+    before: float
+    peak: float
+    of_means: bool  # each value is the mean of several steps
+    norm_lead: int = 0  # steps by which a jump of the grad norm came before it
+
+
+class Nan(Enum):
+    REPORTED = auto()  # on a line of its own
+    LOSS = auto()
+    GRAD_NORM = auto()
+
+
+@dataclass
+class Overflows:
+    count: int
+
+
+@dataclass
+class Stall:
+    seconds: float
+    ongoing: bool = False
+
+
+@dataclass
+class Slowdown:
+    before_s: float
+    after_s: float
+    recovered: bool
+
+
+Detail = Spike | Nan | Overflows | Stall | Slowdown
+
+
+@dataclass
 class Incident:
     kind: str
     step: int | None
     attempt: int
-    text: str
+    detail: Detail
     until: int | None = None  # the last step that it covers
     steps_to_recover: int | None = None
     metric: str | None = None
@@ -52,8 +87,8 @@ def incidents(run: Run, rows: Columns, events: list[Event]) -> list[Incident]:
     found = list(_slowdowns(run, training.where(training.warm() & ~training["superseded"])))
     for attempt in run.attempts:
         start, end = training["attempt"].searchsorted([attempt.number, attempt.number + 1]).tolist()
-        mine, its_events = training.where(slice(start, end)), [e for e in events if e["attempt"] == attempt.number]
-        found += _nans(mine, its_events)
+        mine, its_events = training.where(slice(start, end)), [e for e in events if e.attempt == attempt.number]
+        found += _nans(mine, its_events, went_nan=attempt.record.end.silent_nan is not None)
         if len(mine):
             lead = np.flatnonzero(~training["superseded"][:start] & (training["step"][:start] < mine["step"][0]))[
                 -_WINDOW:
@@ -64,12 +99,12 @@ def incidents(run: Run, rows: Columns, events: list[Event]) -> list[Incident]:
     return sorted(found, key=lambda incident: (incident.attempt, incident.step or 0))
 
 
-def _at(rows: Columns, index: int, kind: str, text: str, **more: Any) -> Incident:
+def _at(rows: Columns, index: int, kind: str, detail: Detail, **more: Any) -> Incident:
     step, attempt, source, line, offset = (
         int(rows[name][index]) for name in ("step", "attempt", "source", "line", "offset")
     )
     more.setdefault("until", step)
-    return Incident(kind, step, attempt, text, **more, source=source, line=line, offset=offset)
+    return Incident(kind, step, attempt, detail, **more, source=source, line=line, offset=offset)
 
 
 def _trailing(values: Array, window: int) -> tuple[Array, Array, Array]:
@@ -100,8 +135,8 @@ def _spikes(rows: Columns, skip: int) -> list[Incident]:
     for loss in losses:
         along = [norm for norm in norms if (loss.step or 0) - reach <= (norm.step or 0) <= (loss.until or 0)]
         norms = [norm for norm in norms if norm not in along]
-        if along and (lead := (loss.step or 0) - (along[0].step or 0)) > 0:
-            loss.text += f"; the grad norm jumped {spell.plural(lead, 'step')} earlier"
+        if along and isinstance(loss.detail, Spike):
+            loss.detail.norm_lead = max((loss.step or 0) - (along[0].step or 0), 0)
     return losses + norms
 
 
@@ -121,20 +156,18 @@ def _spikes_in(rows: Columns, skip: int, metric: str) -> Iterator[Incident]:
         calm = np.flatnonzero(values[hit : hit + 50 * _WINDOW] <= mean[hit] + max(2 * deviation[hit], 0.2 * least[hit]))
         end = hit + int(calm[0]) if len(calm) else min(hit + _WINDOW, len(values))
         recovery = int(steps[end] - steps[hit]) if len(calm) else None
-        outcome = "not recovered" if recovery is None else f"back in {spell.plural(recovery, 'step')}"
-        what = metric.replace("_", " ") + (
-            " (interval means)" if metric == "loss" and steps[hit] - steps[hit - 1] > 1 else ""
+        before, peak = float(np.median(values[max(hit - 10, 0) : hit])), float(values[hit:end].max())
+        spike = Spike(before, peak, of_means=bool(metric == "loss" and steps[hit] - steps[hit - 1] > 1))
+        yield _at(
+            rows, places[hit], "spike", spike, until=int(steps[end - 1]), steps_to_recover=recovery, metric=metric
         )
-        before = np.median(values[max(hit - 10, 0) : hit])
-        text = f"{what} {spell.number(float(before), 3)} → {spell.number(float(values[hit:end].max()), 3)}, {outcome}"
-        yield _at(rows, places[hit], "spike", text, until=int(steps[end - 1]), steps_to_recover=recovery, metric=metric)
 
 
 def _streaks(rows: Columns, events: list[Event], kind: str) -> Iterator[list[tuple[int, Event]]]:
     """Events of a kind on neighbouring rows, each with the index of its row."""
     streak: list[tuple[int, Event]] = []
-    for event in (event for event in events if event["kind"] == kind):
-        by, value = ("offset", event["offset"]) if event["step"] is None else ("step", event["step"])
+    for event in (event for event in events if event.kind == kind):
+        by, value = ("offset", event.offset) if event.step is None else ("step", event.step)
         index = int(rows[by].searchsorted(value))
         if streak and index > streak[-1][0] + 1:
             yield streak
@@ -144,31 +177,28 @@ def _streaks(rows: Columns, events: list[Event], kind: str) -> Iterator[list[tup
         yield streak
 
 
-def _from_events(kind: str, streak: list[tuple[int, Event]], rows: Columns, text: str) -> Incident:
+def _from_events(kind: str, streak: list[tuple[int, Event]], rows: Columns, detail: Detail) -> Incident:
     steps = [
-        event["step"] if event["step"] is not None or not len(rows) else int(rows["step"][min(index, len(rows) - 1)])
+        event.step if event.step is not None or not len(rows) else int(rows["step"][min(index, len(rows) - 1)])
         for index, event in (streak[0], streak[-1])
     ]
     first = streak[0][1]
-    return Incident(
-        kind, steps[0], first["attempt"], text, steps[1], None, None, first["source"], first["line"], first["offset"]
-    )
+    return Incident(kind, steps[0], first.attempt, detail, steps[1], None, None, first.source, first.line, first.offset)
 
 
-def _nans(rows: Columns, events: list[Event]) -> Iterator[Incident]:
+def _nans(rows: Columns, events: list[Event], *, went_nan: bool) -> Iterator[Incident]:
+    # A missing loss stands for NaN, except in a log that never has one, such as an early pipeline stage's.
+    prints_loss = bool(events) and (went_nan or np.isfinite(rows["loss"]).any())
     for streak in _streaks(rows, events, "nan"):
-        losses = rows["loss"][streak[0][0] : streak[-1][0] + 1]
-        if "found nan" in streak[0][1]["text"].lower():
-            text = "NaN reported by the trainer"
-        elif (~np.isfinite(losses) | (losses == 0)).any() or not len(losses):
-            text = "NaN loss"
-        elif len(streak) >= 3:
-            text = "grad norm not finite"
-        else:
-            continue  # what an fp16 overflow looks like where the trainer does not announce it
-        incident = _from_events("nan", streak, rows, text)
-        incident.text += f" until step {incident.until:,}" if incident.until != incident.step else ""
-        yield incident
+        (index, first), losses = streak[0], rows["loss"][streak[0][0] : streak[-1][0] + 1]
+        has_bad_loss = prints_loss and (~np.isfinite(losses) | (losses == 0)).any()
+        on_own_line = index < len(rows) and rows["offset"][index] != first.offset
+        if first.step is None or (on_own_line and not has_bad_loss):
+            yield _from_events("nan", streak, rows, Nan.REPORTED)
+        elif has_bad_loss or not len(losses):
+            yield _from_events("nan", streak, rows, Nan.LOSS)
+        elif len(streak) >= 3:  # fewer are what an fp16 overflow looks like where the trainer does not announce it
+            yield _from_events("nan", streak, rows, Nan.GRAD_NORM)
 
 
 def _overflows(rows: Columns, events: list[Event]) -> Iterator[Incident]:
@@ -180,14 +210,14 @@ def _overflows(rows: Columns, events: list[Event]) -> Iterator[Incident]:
             and first >= 3
             and len(streak) >= 0.4 * (rows["step"][last] - rows["step"][first - 1])
         ):
-            yield _from_events("overflow", streak, rows, f"{len(streak)} overflows in close succession")
+            yield _from_events("overflow", streak, rows, Overflows(len(streak)))
 
 
 def _stalls(rows: Columns, events: list[Event], evaluated: Array) -> Iterator[Incident]:
     gaps, steps = np.diff(rows["timestamp"]), rows["step"]
     if len(gaps) < 5 or not np.isfinite(gaps).any():
         return
-    saved = [event["step"] for event in events if event["kind"] == "checkpoint_saved" and event["step"] is not None]
+    saved = [event.step for event in events if event.kind == "checkpoint_saved" and event.step is not None]
     paused = np.zeros(len(steps) + 1, bool)
     paused[steps.searchsorted(np.concatenate([evaluated, saved]), "right") - 1] = True
     paused = paused[: len(gaps)]
@@ -197,7 +227,7 @@ def _stalls(rows: Columns, events: list[Event], evaluated: Array) -> Iterator[In
     limits = np.where(paused, max(limit, 5 * pause) if paused.sum() > 2 else np.inf, limit)
     for index in np.flatnonzero(gaps > limits).tolist():
         if index:
-            yield _at(rows, index, "stall", f"no step for {spell.duration(float(gaps[index]))}")
+            yield _at(rows, index, "stall", Stall(float(gaps[index])))
 
 
 def _slowdowns(run: Run, rows: Columns) -> Iterator[Incident]:
@@ -208,7 +238,7 @@ def _slowdowns(run: Run, rows: Columns) -> Iterator[Incident]:
     shape = np.array([0, *map(shapes.index, shapes)])[rows["attempt"]]
     # A larger batch or fewer GPUs make a step longer without anything being wrong.
     changes = np.flatnonzero((np.abs(np.diff(rows["global_batch_size"])) > 0) | (np.diff(shape) != 0)) + 1
-    smoothed = any("step_time_s" in attempt.told.estimated for attempt in run.attempts)
+    smoothed = any("step_time_s" in attempt.record.steps.estimated for attempt in run.attempts)
     for start, end in zip([0, *changes], [*changes, len(rows)], strict=True):
         yield from _slowdowns_in(rows.where(slice(start, end)), 3 * _SLOW_ROWS if smoothed else _SLOW_ROWS, smoothed)
 
@@ -245,6 +275,5 @@ def _slowdowns_in(rows: Columns, width: int, smoothed: bool) -> Iterator[Inciden
             continue
         around = times[first : first + 3 * stride]
         onset = first + int(np.argmin(np.append(0, np.cumsum(np.sign(around - (best[hit] + pace) / 2)))[:-1]))
-        text = f"step time {spell.duration(float(best[hit]))} → {spell.duration(pace)} (+{pace / best[hit] - 1:.0%})"
-        text += f" until step {rows['step'][last]:,}" if len(calm) else ", and stays there"
-        yield _at(rows, onset, "slowdown", text, until=int(rows["step"][last]))
+        slowdown = Slowdown(float(best[hit]), pace, recovered=bool(len(calm)))
+        yield _at(rows, onset, "slowdown", slowdown, until=int(rows["step"][last]))

@@ -56,14 +56,8 @@ def steady_speed(rows: Columns, config: Config) -> Speed:
     return Speed(step_time, samples, tokens, per_gpu, tflops or None, derived, utilisation(config, per_gpu))
 
 
-def estimates(run: Run, speed: Speed) -> dict[str, str]:
-    """The estimated columns and why, with the speeds that are derived from an estimated step time."""
-    own = run.estimated
-    return dict.fromkeys(speed.derived if "step_time_s" in own else (), "derived from an estimated step time") | own
-
-
 def remaining_s(run: Run, speed: Speed) -> float | None:
-    total, position = run.config.get("total_steps"), run.attempts[-1].told.position if run.attempts else None
+    total, position = run.config.get("total_steps"), run.attempts[-1].record.steps.position if run.attempts else None
     if not isinstance(total, int) or position is None or not speed.step_time_s:
         return None
     return max(total - position, 0) * speed.step_time_s

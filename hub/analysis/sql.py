@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from hub.analysis.overview import Catalogue
+from hub.analysis.overview import Catalogue, Overview
 from hub.errors import HubError
 from hub.plain import to_json
 from hub.store.reader import Run
@@ -25,8 +25,8 @@ _RUNS = pa.schema(
 )
 
 
-def query(catalogue: Catalogue, sql: str, warn: Callable[[str], None]) -> pa.Table:
-    """`steps` shows superseded rows only to a query that names that column."""
+def query(catalogue: Catalogue, sql: str, on_damage: Callable[[HubError], None]) -> pa.Table:
+    """`steps` shows superseded rows only to a query that names that column. A damaged run is only in `runs`."""
     import duckdb
 
     with duckdb.connect(config=dict(_SETTINGS)) as database:
@@ -37,20 +37,22 @@ def query(catalogue: Catalogue, sql: str, warn: Callable[[str], None]) -> pa.Tab
                 raise HubError(
                     "Give one SELECT statement over the tables steps, events and runs; the store is read-only here."
                 )
-            for name, table in _tables(catalogue, sql.lower(), warn).items():
+            for name, table in _tables(catalogue, sql.lower(), on_damage).items():
                 database.register(name, table)
             return database.sql(sql).to_arrow_table()
         except duckdb.Error as error:
             raise HubError(f"The query failed: {' '.join(str(error).partition('LINE')[0].split())}") from None
 
 
-def _tables(catalogue: Catalogue, sql: str, warn: Callable[[str], None]) -> dict[str, pa.Table]:
+def _tables(catalogue: Catalogue, sql: str, on_damage: Callable[[HubError], None]) -> dict[str, pa.Table]:
     """Only what the query can mean is read."""
-    words, every = set(re.findall(r"\w+", sql)), catalogue.listings()
-    listings, damaged = ([row for row in every if ("error" in row) == wanted] for wanted in (False, True))
-    for row in damaged:
-        warn(f"{row['error']} Its steps and events are left out.")
-    runs = [catalogue.get(row["name"]).run for row in listings]
+    words, every = set(re.findall(r"\w+", sql)), catalogue.overviews()
+    briefs = [found for found in every.values() if isinstance(found, Overview)]
+    runs, damaged = [brief.run for brief in briefs], []
+    for name, error in every.items():
+        if isinstance(error, HubError):
+            damaged.append({"name": name, "run": name, "status": "damaged"})
+            on_damage(error)
     named = (
         "select" in words
         and "*" not in sql.replace("count(*)", "")
@@ -59,14 +61,29 @@ def _tables(catalogue: Catalogue, sql: str, warn: Callable[[str], None]) -> dict
     columns = [name for name in ROWS.names if name in words or name == "step" or not named]
     steps = [_named(run, run.rows(columns, superseded="superseded" in words)) for run in runs if "steps" in words]
     events = [_named(run, run.events()) for run in runs if "events" in words]
-    facts = [
-        row | {"run": run.name, "cause": row["cause"] and row["cause"]["kind"], "config": to_json(run.config)}
-        for row, run in zip(listings, runs, strict=True)
-    ]
     return {
         "steps": pa.concat_tables([_named(None, ROWS.empty_table().select(columns)), *steps]),
         "events": pa.concat_tables([_named(None, EVENTS.empty_table()), *events]),
-        "runs": pa.Table.from_pylist(facts + [row | {"run": row["name"]} for row in damaged], _RUNS),
+        "runs": pa.Table.from_pylist([*map(_run_row, briefs), *damaged], _RUNS),
+    }
+
+
+def _run_row(brief: Overview) -> dict[str, object]:
+    run, blame = brief.run, brief.pulse.blame
+    return {
+        "name": run.name,
+        "run": run.name,
+        "format": run.format,
+        "status": brief.status(),
+        "cause": blame and blame.kind,
+        "parquet": run.published,
+        "config": to_json(run.config),
+        "last_step": run.last_step,
+        "total_steps": run.config.get("total_steps"),
+        "loss": brief.latest["loss"],
+        "step_time_s": brief.speed.step_time_s,
+        "tokens_per_s": brief.speed.tokens_per_s,
+        "mfu": brief.speed.utilisation.mfu,
     }
 
 

@@ -6,13 +6,13 @@ from datetime import datetime
 
 import numpy as np
 
-from hub.analysis.cause import Cause, cause_of
+from hub.analysis.cause import Blame, blame_for
 from hub.analysis.columns import Columns, median
 from hub.store.lock import holder
 from hub.store.manifest import Source
 from hub.store.reader import Run
 from hub.store.timeline import RunAttempt
-from parsers.text.stamps import to_micros
+from parsers.model.times import to_micros
 
 SHORTEST_STALL_S = 120.0
 _START_UP_S = 1800.0  # the first step has a limit of its own
@@ -25,7 +25,7 @@ class Pulse:
     """What a run's status follows from, apart from the time."""
 
     ended: str | None  # "failed" or "finished"
-    cause: Cause | None
+    blame: Blame | None
     stepped: float  # Unix times
     written: float
     patience: float  # seconds without a step before it counts as stalled
@@ -52,14 +52,14 @@ def pulse(run: Run, recent: Columns) -> Pulse:
     if not run.attempts:
         return Pulse(None, None, written, written, _START_UP_S, True, False)
     attempt = run.attempts[-1]
-    cause, mine = cause_of(attempt), [piece.source for piece in attempt.pieces]
-    begun = attempt.told.position is not None
+    blame, mine = blame_for(attempt), [piece.source for piece in attempt.pieces]
+    begun = attempt.record.steps.position is not None
     stepped = max((source.stepped or 0 for source in mine), default=0) if begun else written
     advancing = any(source.seen_advancing for source in sources)
-    clocked = [source for source in mine if source.attempts[-1].end_time is not None]
+    clocked = [source for source in mine if source.attempts[-1].end.time is not None]
     return Pulse(
-        "failed" if cause else "finished" if is_finished(attempt) else None,
-        cause,
+        "failed" if blame else "finished" if is_finished(attempt) else None,
+        blame,
         stepped or written,
         written,
         _patience(recent.training()) if begun else _START_UP_S,
@@ -69,14 +69,14 @@ def pulse(run: Run, recent: Columns) -> Pulse:
 
 
 def is_finished(attempt: RunAttempt) -> bool:
-    told, total = attempt.told, attempt.config.get("total_steps")
-    reached = isinstance(total, int) and told.position is not None and told.position >= total
-    return told.finished or reached or told.exit_code == 0
+    record, total = attempt.record, attempt.config.get("total_steps")
+    reached = isinstance(total, int) and record.steps.position is not None and record.steps.position >= total
+    return record.end.finished or reached or record.end.exit_code == 0
 
 
 def is_contemporary(source: Source) -> bool:
     """Whether the log's own clock, if it has one, agrees with the time at which the file was last written."""
-    clock = source.attempts[-1].end_time if source.attempts else None
+    clock = source.attempts[-1].end.time if source.attempts else None
     return clock is None or abs(to_micros(datetime.fromtimestamp(source.modified)) - clock) < _ZONES_S * 1e6
 
 

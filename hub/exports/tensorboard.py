@@ -20,7 +20,7 @@ from hub.store.derive import numbers
 from hub.store.files import unique
 from hub.store.reader import Run
 from parsers.model.schema import ARRIVAL, METRICS, Array
-from parsers.text.stamps import to_datetime
+from parsers.model.times import to_datetime
 
 _SUFFIX = ".trainhub"
 _GROUPS = {"eval_loss": "eval/loss", **{name: f"perf/{name}" for name in METRICS if name.endswith(("_s", "_gpu"))}}
@@ -122,10 +122,14 @@ def _retire(path: Path) -> None:
 
 def _basis(run: Run) -> object:
     """While this stays the same, rows are only ever added."""
-    cuts = [(a.number, a.cutoff) for a in run.attempts if a.told.last_row is not None and a.cutoff < a.told.last_row]
+    cuts = [
+        (a.number, a.cutoff)
+        for a in run.attempts
+        if a.record.steps.last_row is not None and a.cutoff < a.record.steps.last_row
+    ]
     readings = [(source.id, source.readings) for source in run.manifest.sources if source.readings > 1]
     first = run.attempts[0] if run.attempts else None
-    return cuts, readings, run.facts, [a.told.level for a in run.attempts], first and first.told.first_step
+    return cuts, readings, run.facts, [a.record.steps.level for a in run.attempts], first and first.record.steps.first
 
 
 def _scalars(table: pa.Table) -> dict[str, tuple[Array, Array]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hub.errors import HubError, RunBusy, StoreUnwritable
 from hub.ingest.format_choice import FormatChoice
-from hub.ingest.once import Outcome, ingest_job
+from hub.ingest.task import Outcome, ingest_job
 from hub.sources.discover import Job
 from hub.store.files import put, unique
 from hub.store.folder import Store

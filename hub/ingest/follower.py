@@ -1,6 +1,6 @@
 """The one loop behind `ingest`, `watch`, `run` and `serve`: read what is new in a run's files, and commit it.
 
-Every complete line that was read is stored exactly once, since rows, cursors and parser state share one commit.
+Every complete line that was read is stored exactly once, since rows, cursors and reader state share one commit.
 Bytes that are overwritten before they are read are lost. Nothing here sleeps.
 """
 
@@ -8,14 +8,17 @@ import contextlib
 import copy
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from hub.errors import HubError, NotALog, RunDamaged, StoreUnwritable, unreadable
+from hub.errors import FormatLacking, HubError, NotALog, RunDamaged, StoreUnwritable, unreadable
+from hub.ingest import arrivals
+from hub.ingest.format_choice import FormatChoice
 from hub.ingest.reading import Reading
 from hub.sources import generations
-from hub.sources.chunks import continues
+from hub.sources.chunks import BLOCK, continues
 from hub.sources.discover import Job, is_surely_log
 from hub.sources.families import classify
 from hub.sources.streams import Stream, open_log
@@ -25,8 +28,8 @@ from hub.store.manifest import Manifest, Part, Source
 from hub.store.reader import Run
 from hub.store.resolve import spans_of
 from hub.store.writer import PART_ROWS, Writer
-from parsers.engine.rulebook import Rulebook
-from parsers.model.records import ReadAgain
+from parsers.model.reader import ReadAgain
+from parsers.model.records import AttemptRecord
 
 _PROBE = 4 << 20  # bytes of a file that is not named like a log, before it is given up
 _SETTLED_S = 2.0  # a file changed more recently may change again under the same time stamp
@@ -46,13 +49,14 @@ class Follower:
     """With no store, everything stays in memory."""
 
     def __init__(
-        self, job: Job, rulebook: Rulebook, store: Store | None, *, live: bool = False, again: bool = False
+        self, job: Job, choice: FormatChoice, store: Store | None, *, live: bool = False, again: bool = False
     ) -> None:
-        self.job, self.rulebook, self.store, self.live, self.again = job, rulebook, store, live, again
+        self.job, self.choice, self.store, self.live, self.again = job, choice, store, live, again
         self.writer: Writer | None = None
         self.readings: dict[int, Reading] = {}
         self.dropped: set[str] = set()
         self.trouble: dict[str, HubError] = {}  # by path: why a file cannot be read just now
+        self.notes: list[str] = []
         self.dirty = False  # there is something to commit
         self.news = False  # and it is more than a moved cursor
         self.behind = False  # the last poll stopped before the end
@@ -75,9 +79,9 @@ class Follower:
         """A file that was merely found in a folder, and is not named like a log, must show more than an error."""
         for source in self.sources:
             trusted = self.job.explicit or is_surely_log(source.path)
-            for told in source.attempts:
-                begun = told.format and not source.path.endswith(".json")
-                if told.is_training if trusted else begun or told.last_step is not None:
+            for record in source.attempts:
+                begun = record.steps.format and not source.path.endswith(".json")
+                if record.is_training if trusted else begun or record.steps.last is not None:
                     return True
         return False
 
@@ -86,9 +90,14 @@ class Follower:
             self.writer = writer = Writer(store, name, rebuild=self.again)
         except OSError as error:
             raise StoreUnwritable.because(store.path, error) from None
-        self.readings = {source.id: Reading(copy.copy(source), self.rulebook) for source in writer.manifest.sources}
+        sources = map(copy.copy, writer.manifest.sources)
+        self.readings = {source.id: Reading(source, self.choice, again=self.again) for source in sources}
         for reading in self.readings.values() if self.again else ():
             if generations.is_on_disk(reading.source):
+                if lacking := ", ".join(use.name for use in reading.lacking()):
+                    self.notes.append(
+                        f"{reading.source.path} was read again without {lacking}, which had read it before."
+                    )
                 self._restart(reading, {})
             else:
                 self._stored_rows(reading.source, keep=True)
@@ -116,7 +125,7 @@ class Follower:
                     stream = stack.enter_context(open_log(path))
                     reading = self._identify(path, stream, budget)
                     settled &= self._drain(reading, stream, budget) if reading else not classify(path).rotated
-                except NotALog as error:
+                except (NotALog, FormatLacking) as error:
                     self.trouble[path] = error
             if settled:
                 self._seen[path] = signature
@@ -140,6 +149,9 @@ class Follower:
         moved = generations.moved_here(self.sources, path, stream)
         if not moved and generations.repeats_a_source(self.sources, path, stream):
             return None
+        before = None if moved else self._before(generations.new_source(self.sources, path, stream))
+        if before and (refusal := before.refusal(path)):
+            raise refusal
         if replaced := generations.at_path(self.sources, path):
             replaced.present = False
         self.dirty = True
@@ -156,28 +168,38 @@ class Follower:
                 self._extra_paths.add(path)
                 self._poll_path(path, budget)
 
+    def _before(self, source: Source) -> Reading | None:
+        """The reading of the file that came before this one in its stream."""
+        same_stream = (other for other in self.sources if other.stream == source.stream and other is not source)
+        earlier = [other for other in same_stream if other.born <= source.born]
+        return self.readings[max(earlier, key=lambda other: (other.born, other.id)).id] if earlier else None
+
     def _add_source(self, path: str, stream: Stream, replaced: Source | None) -> Reading:
         source = generations.new_source(self.sources, path, stream)
-        earlier = [
-            r for r in self.readings.values() if r.source.stream == source.stream and r.source.born <= source.born
-        ]
-        before = max(earlier, key=lambda r: (r.source.born, r.source.id), default=None)
-        if replaced and any(attempt.document for attempt in replaced.attempts):
+        before = self._before(source)
+        if replaced and any(record.details.document for record in replaced.attempts):
             self.dropped |= {part.name for part in self._parts(replaced)}
             del self.readings[replaced.id]
-        elif before and before.source.present and source.launch is None and before.can_resume:
-            source.first_state = before.current_parser().successor().save()
-        self.readings[source.id] = Reading(source, self.rulebook)
+        elif before and before.source.present and source.launch is None:
+            source.first_state = before.successor()
+        self.readings[source.id] = Reading(source, self.choice, again=self.again)
         return self.readings[source.id]
 
     def _drain(self, reading: Reading, stream: Stream, budget: int | None) -> bool:
         """True once nothing is left to wait for."""
         source, status = reading.source, stream.status
-        if not reading.can_resume:
-            self._restart(reading, {})
-        reading.live_from = self._live_from(source, stream)
+        if refusal := reading.refusal(source.path):
+            if status.st_size != source.size or b"\n" in stream.read(source.cursor.offset, BLOCK):
+                raise refusal
+            return True
         if self.attached and self.attached.path == source.path:
             source.launches = {str(self.attached.began): source.exit_code} | source.launches
+        formats = source.state and source.state.formats
+        if reading.is_stale(stream, self.renew):
+            if source.first_state and (earlier := self._before(source)):  # it may have just been read again too
+                source.first_state = earlier.successor() or source.first_state
+            self._restart(reading, {})
+        reading.live_from = self._live_from(source, stream)
         if status.st_size != source.size:
             source.exit_code = None
         before, was_new = _substance(source), source.state is None
@@ -192,14 +214,11 @@ class Follower:
             except ReadAgain as again:
                 self._restart(reading, again.hints)
         if _position(source) != position:
-            last = source.attempts[-1]
-            idle = (last.end_time or 0) - (last.last_step_time or 0) if last.last_step_time else 0
-            source.stepped = status.st_mtime - (0 if reading.arrival else max(idle, 0) / 1e6)
-            source.seen_advancing |= not (was_new or self.again or source.size > offset + (1 << 20)) or bool(
-                reading.arrival
-            )
+            source.stepped = status.st_mtime - (0 if reading.arrival else _idle_s(source.attempts[-1]))
+            was_caught_up = not (was_new or self.again or source.size > offset + (1 << 20))
+            source.seen_advancing |= was_caught_up or bool(reading.arrival)
         self.news |= _substance(source) != before or bool(reading.rows or reading.events)
-        self.dirty |= self.news or source.cursor.offset != offset
+        self.dirty |= self.news or source.cursor.offset != offset or formats != (source.state and source.state.formats)
         source.inode, source.size, source.modified = status.st_ino, status.st_size, status.st_mtime
         source.truncated = stream.truncated
         return not self.behind and reading.hole_seen is None
@@ -224,8 +243,8 @@ class Follower:
         for size in reading.read(stream, live=self.live):
             self.on_read(size)
             read += size
-            if doubtful and source.cursor.offset >= _PROBE // 2 and not reading.closed:
-                if not reading.current_parser().log.attempt.is_training:
+            if doubtful and source.cursor.offset >= _PROBE // 2:
+                if not any(record.is_training for record in reading.closed + reading.reader.ending().attempts):
                     return
                 doubtful = False
             full = self.store and sum(map(len, reading.rows + reading.events)) >= PART_ROWS
@@ -257,15 +276,14 @@ class Follower:
             assert self.writer is not None
             try:
                 table = self.writer.snapshot().read_part(part)
-                tables += [table.select(["offset", "timestamp", "flags"])] if part.kind == "rows" else []
+                tables += [table.select(arrivals.COLUMNS)] if part.kind == "rows" else []
             except RunDamaged:
                 self.dropped.add(part.name)
             self.dropped |= set() if keep else {part.name}
         return tables
 
     def _restart(self, reading: Reading, hints: dict[str, object]) -> None:
-        reading.restart(hints, reading.times_of_arrival(self._stored_rows(reading.source, keep=False)))
-        reading.settle()
+        reading.restart(hints, self._stored_rows(reading.source, keep=False))
         self._seen.pop(reading.source.path, None)
         self.dirty = self.news = True
 
@@ -312,7 +330,7 @@ class Follower:
             with contextlib.suppress(OSError, NotALog), open_log(path) as stream:
                 self._drain(reading := self._add_source(path, stream, None), stream, None)
                 source = reading.source
-        if source:
+        if source and not self.readings[source.id].refusal(path):
             source.exit_code, self.dirty = exit_code, True
             self.readings[source.id].settle()
 
@@ -348,16 +366,17 @@ class Follower:
         return run
 
 
-def _position(source: Source) -> tuple[int, int | None] | None:
-    moved = source.attempts and source.attempts[-1].position is not None
-    return (len(source.attempts), source.attempts[-1].position) if moved else None
+def _idle_s(record: AttemptRecord) -> float:
+    """How long the log went on after its last step."""
+    return max((record.end.time or 0) - record.steps.last_time, 0) / 1e6 if record.steps.last_time else 0
+
+
+def _position(source: Source) -> tuple[int, int] | None:
+    position = source.attempts[-1].steps.position if source.attempts else None
+    return None if position is None else (len(source.attempts), position)
 
 
 def _substance(source: Source) -> str:
-    """What a reader would notice of a source's open end."""
-    last = (
-        source.attempts[-1].save() | {"end_time": 0, "config": len(source.attempts[-1].config)}
-        if source.attempts
-        else None
-    )
+    """What a viewer would notice of a source's open end. It is text, since NaN does not equal itself."""
+    last = [(replace(one, end=replace(one.end, time=0), config={}), len(one.config)) for one in source.attempts[-1:]]
     return repr((source.open_rows, source.open_events, len(source.attempts), last))

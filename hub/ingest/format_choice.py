@@ -10,6 +10,7 @@ from typing import Self
 from hub.errors import HubError, reason
 from parsers.engine.rulebook import Rulebook
 from parsers.registry import Registry, load_registry
+from parsers.text.decoding import to_text
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,13 @@ class FormatChoice:
         documents = {}
         for file in [*filter(None, os.environ.get("TRAINHUB_FORMATS", "").split(os.pathsep)), *files]:
             try:
-                documents[str(file)] = Path(file).read_bytes().decode("utf-8-sig", errors="replace")
+                documents[str(file)] = to_text(Path(file).read_bytes())
             except OSError as error:
                 raise HubError(f"The formats file {file} cannot be read ({reason(error)}); check the path.") from None
         choice = cls(only, tuple(documents.items()))
         try:
-            rulebook(choice)
+            if only is not None:
+                registry(choice).all_but(only)
         except ValueError as error:
             raise HubError(" ".join([*registry(choice).broken, str(error)])) from None
         return choice
@@ -40,5 +42,7 @@ def registry(choice: FormatChoice) -> Registry:
 
 
 @cache
-def rulebook(choice: FormatChoice) -> Rulebook:
-    return registry(choice).rulebook(choice.only)
+def rulebook(choice: FormatChoice, declined: frozenset[str] = frozenset()) -> Rulebook:
+    """`declined` is what an earlier `--format` ruled out for a source. That stands until another is given."""
+    known = registry(choice)
+    return known.rulebook(declined if choice.only is None else known.all_but(choice.only))

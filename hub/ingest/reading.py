@@ -1,94 +1,157 @@
-"""Reads one source: its new lines go through its parser, and what they give waits in memory for a commit."""
+"""Reads one source: its new bytes go through its reader, and what they give waits in memory for a commit."""
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from hub.errors import FormatLacking
+from hub.ingest.arrivals import Arrivals
+from hub.ingest.format_choice import FormatChoice, rulebook
 from hub.sources.chunks import BLOCK, Chunk, Tail
 from hub.sources.streams import Stream
-from hub.store.derive import with_column
 from hub.store.manifest import Cursor, Source
-from parsers.columnar.block import Block
-from parsers.console import STATE_VERSION, TOO_LONG, Parser
-from parsers.engine.rulebook import Rulebook
-from parsers.model.records import Attempt, Batch
-from parsers.model.schema import ARRIVAL, Array, events_table
-from parsers.text.lines import Line
-from parsers.text.stamps import to_micros
+from parsers import console, readers
+from parsers.console import TOO_LONG, ConsoleReader
+from parsers.model.reader import STATE_VERSION, FormatUse, Reader, ReaderState
+from parsers.model.records import AttemptRecord, Batch, events_table
+from parsers.model.times import to_micros
 
 HOLE = "held a hole of NUL bytes, which was skipped"
 HOLE_PATIENCE_S = 5.0
 _READ_AHEAD = 8
 
 
-@dataclass
 class Reading:
-    source: Source
-    rulebook: Rulebook
-    parser: Parser | None = None
-    rows: list[pa.Table] = field(default_factory=list)
-    events: list[pa.Table] = field(default_factory=list)
-    closed: list[Attempt] = field(default_factory=list)
-    live_from: int | None = None  # bytes from here on get their time of arrival
-    rest: bytes = b""
-    arrival: int | None = None
-    hole_seen: float | None = None
-    arrivals: tuple[Array, Array] | None = None  # offsets and times from an earlier reading
+    def __init__(self, source: Source, choice: FormatChoice, *, again: bool = False) -> None:
+        """With `again`, the source is read with the formats chosen now, whichever it had before."""
+        self.source, self._again = source, again
+        saved = source.state or source.first_state
+        self.rulebook = rulebook(choice, saved.declined if saved and not again else frozenset())
+        self.kind = saved.kind if saved else console.KIND
+        self.rows: list[pa.Table] = []
+        self.events: list[pa.Table] = []
+        self.live_from: int | None = None  # bytes from here on get their time of arrival
+        self.arrival: int | None = None
+        self.hole_seen: float | None = None
+        self._reader: Reader | None = None
+        self.closed: list[AttemptRecord] = source.attempts[: source.closed]
+        self._rest = b""
+        self._arrivals = Arrivals().adding(source.open_rows, [])
+        self._formats_checked = False
 
     @property
-    def can_resume(self) -> bool:
-        state = self.source.state
-        return self.parser is not None or state is None or state["version"] == STATE_VERSION
+    def reader(self) -> Reader:
+        if self._reader is None:
+            self._reader = readers.open_reader(self.kind, self.rulebook, self.source.state or self._first_state())
+        return self._reader
 
-    def restart(self, hints: dict[str, object], arrivals: tuple[Array, Array]) -> None:
-        """Go back to byte 0."""
-        source, first = self.source, self.source.first_state
-        resumable = first is not None and first["version"] == STATE_VERSION
-        self.parser = Parser.restore(self.rulebook, first) if first and resumable else Parser(self.rulebook)
-        self.parser.log.hints = hints
+    def lacking(self) -> list[FormatUse]:
+        numbering = (record.steps.format for record in self.source.attempts if record.steps.last is not None)
+        return readers.lacking(self.rulebook, self.source.state, numbering) if self.source.state else []
+
+    def refusal(self, path: str) -> FormatLacking | None:
+        """Why this command must not read on, in `path` or the file that follows it: rows would be missed."""
+        if self._again or self.source.state is None:
+            return None
+        if readers.is_from_later_release(self.source.state):
+            return FormatLacking(f"{path} was last read by a newer trainhub, so what is new is left unread; upgrade.")
+        if lacking := self.lacking():
+            supply = " and ".join(dict.fromkeys(map(self._how_to_supply, lacking)))
+            return FormatLacking(
+                f"{path} was read with {' and '.join(use.name for use in lacking)}, which this command lacks, so "
+                f"what is new is left unread; {supply}, or read it anew without: `trainhub ingest --again`."
+            )
+        return None
+
+    def _how_to_supply(self, use: FormatUse) -> str:
+        if use.name in self.rulebook.declined:
+            return "leave out --format"
+        return {
+            "file": f"give --formats {use.origin}",
+            "plug-in": f"install {use.origin}",
+            "built in": "upgrade trainhub",
+            "unknown": "give its --formats file or install its plug-in",
+        }[use.kind]
+
+    def is_stale(self, stream: Stream, keep_alive: Callable[[], None]) -> bool:
+        """Whether this command would read the bytes so far otherwise than they were read."""
+        saved, was, checked = self.source.state, self.kind, self._formats_checked
+        # What `trainhub run` saved is a console, whatever the job printed first.
+        self.kind, self._formats_checked = console.KIND if self.source.launches else readers.kind_of(stream.head), True
+        if saved is None or checked:
+            return saved is not None and self.kind != was
+        if (
+            self._again
+            or self.kind != was
+            or saved.version != STATE_VERSION
+            or readers.has_changed(self.rulebook, saved)
+        ):
+            return True
+        if newcomers := readers.newcomers(self.rulebook, saved):
+            trial = readers.Trial(self.rulebook, newcomers)
+            for chunk in Tail(stream, Cursor(), trial.whole, wait_at_nul=False, pauses=[self.source.cursor.offset]):
+                if chunk.cursor.offset > self.source.cursor.offset:
+                    break
+                if chunk.data and trial.hears(chunk.data):
+                    return True
+                keep_alive()
+        return False
+
+    def successor(self) -> ReaderState | None:
+        """Where the file after this one begins. None if that cannot be told."""
+        saved = self.source.state
+        usable = saved is None or (saved.version == STATE_VERSION and saved.kind == console.KIND and not self.lacking())
+        return self.reader.successor() if usable and isinstance(self.reader, ConsoleReader) else None
+
+    def _first_state(self) -> ReaderState | None:
+        first = self.source.first_state
+        if first is None or self.kind != console.KIND:
+            return None
+        if first.version == 1:
+            return console.upgrade_successor(self.rulebook, first)
+        return first if first.version == STATE_VERSION else None
+
+    def restart(self, hints: dict[str, Any], stored: list[pa.Table]) -> None:
+        """Go back to byte 0. `stored` holds the rows that are given up, for their times of arrival."""
+        source, first = self.source, self._first_state()
+        self._arrivals = self._arrivals.adding(source.open_rows, stored + self.rows)
+        self._reader = readers.open_reader(self.kind, self.rulebook, first and replace(first, formats=()), hints)
         source.cursor, source.readings = Cursor(), source.readings + 1
-        self.rows, self.events, self.closed, self.rest, self.live_from = [], [], [], b"", None
-        self.arrivals = arrivals if len(arrivals[0]) else None
-
-    def current_parser(self) -> Parser:
-        if self.parser is None:
-            state = self.source.state or self.source.first_state
-            self.parser = Parser.restore(self.rulebook, state) if state else Parser(self.rulebook)
-            self.closed = self.source.attempts[: self.source.closed]
-        return self.parser
+        self.rows, self.events, self.closed, self._rest, self.live_from = [], [], [], b"", None
+        self.settle()
 
     def read(self, stream: Stream, *, live: bool) -> Iterator[int]:
         """Yields the size of each chunk once it is parsed; the caller may stop at any of them. May raise ReadAgain."""
-        source, parser, now = self.source, self.current_parser(), time.time()
+        source, reader, now = self.source, self.reader, time.time()
         since = (self.hole_seen or now) if live and now - stream.status.st_mtime < 60 else stream.status.st_mtime
-        pauses = [self.live_from or 0, *map(int, source.launches)]
-        tail = Tail(stream, source.cursor, wait_at_nul=now - since < HOLE_PATIENCE_S, pauses=pauses)
-        self.rest = b""
         backlog = not stream.plain or stream.status.st_size - source.cursor.offset > 2 * BLOCK
-        if backlog and not live:
-            tail.wait_at_nul = False
-        for chunk, block in _prepared(tail, parser, backlog):
-            self._stamp_arrival(source.cursor.offset)
-            if source.cursor.offset and (offset := str(source.cursor.offset)) in source.launches:
-                self._keep(parser.relaunch(source.launches[offset]))
+        waits = now - since < HOLE_PATIENCE_S and (live or not backlog)
+        pauses = [self.live_from or 0, *map(int, source.launches)]
+        tail = Tail(stream, source.cursor, reader.whole, wait_at_nul=waits, pauses=pauses)
+        self._rest = b""
+        for chunk, prepared in _prepared(tail, reader, backlog):
+            offset = source.cursor.offset
+            self._stamp_arrival(offset)
+            if offset and str(offset) in source.launches and isinstance(reader, ConsoleReader):
+                self._keep(reader.relaunch(source.launches[str(offset)]))
             if chunk.hole is not None:
-                parser.log.problem(HOLE, Line("", parser.newlines + chunk.hole + 1))
-            if block is None:
-                parser.skip(chunk.skipped, TOO_LONG if chunk.hole is None else HOLE)
+                reader.pass_over(HOLE, lines_ahead=chunk.hole)
+            if chunk.data:
+                self._keep(reader.feed(chunk.data, self.arrival, prepared))
             else:
-                self._keep(parser.feed(block, self.arrival))
-            size, source.cursor = chunk.cursor.offset - source.cursor.offset, chunk.cursor
-            yield size
+                reader.pass_over(TOO_LONG if chunk.hole is None else HOLE, length=chunk.skipped)
+            source.cursor = chunk.cursor
+            yield chunk.cursor.offset - offset
         self.hole_seen = (self.hole_seen or now) if tail.waiting else None
         # A bar's frame has no line end until the next is drawn, but its closing bracket shows that it is whole.
         if not live or (tail.rest.rstrip(b" ").endswith(b"]") and b"%" in tail.rest and not tail.waiting):
-            self.rest = tail.rest
+            self._rest = tail.rest
             self._stamp_arrival(source.cursor.offset)
 
     def _stamp_arrival(self, offset: int) -> None:
@@ -97,64 +160,33 @@ class Reading:
 
     def _keep(self, batch: Batch) -> None:
         if batch.rows or batch.columnar is not None:
-            self.rows.append(self._with_arrivals(batch.table()))
+            self.rows.append(self._arrivals.fill_table(batch.table()))
         if batch.events:
             self.events.append(events_table(batch.events))
         self.closed += batch.attempts
 
     def settle(self) -> None:
-        """Bring the source up to date with the parser. May raise ReadAgain."""
-        source, parser = self.source, self.current_parser()
-        ending = parser.ending(self.rest, self.arrival)
-        source.state, source.closed = parser.save(), len(self.closed)
-        source.attempts = self.closed + ending.batch.attempts
-        source.attempts[-1].exit_code = source.exit_code
-        source.open_rows, source.open_events = ending.batch.rows, ending.batch.events
+        """Bring the source up to date with the reader. May raise ReadAgain."""
+        source, ending = self.source, self.reader.ending(self._rest, self.arrival)
+        *earlier, last = self.closed + ending.attempts
+        source.state, source.closed = self.reader.save(), len(self.closed)
+        source.attempts = [*earlier, replace(last, end=replace(last.end, exit_code=source.exit_code))]
+        self._arrivals.fill_rows(ending.rows)
+        source.open_rows, source.open_events = ending.rows, ending.events
         source.metrics, source.problems = ending.metrics, ending.problems
-        if self.arrivals:
-            offsets, times = self.arrivals
-            # The parser's own open row needs the time too, for when it closes.
-            for row in [*source.open_rows, parser.log.progress.row or {}, source.state["progress"]["row"] or {}]:
-                if row and "timestamp" not in row and len(match := times[offsets == row["offset"]]):
-                    row["timestamp"], row["flags"] = int(match[0]), int(row["flags"]) | ARRIVAL
-
-    def _with_arrivals(self, table: pa.Table) -> pa.Table:
-        if self.arrivals is None:
-            return table
-        (offsets, times), mine = self.arrivals, table["offset"].to_numpy()
-        at = offsets.searchsorted(mine).clip(max=len(offsets) - 1)
-        printed = table["timestamp"].to_numpy()
-        known = (offsets[at] == mine) & np.isnat(printed)
-        table = with_column(table, "timestamp", pa.array(np.where(known, times[at].astype(printed.dtype), printed)))
-        return with_column(table, "flags", pa.array(table["flags"].to_numpy() | known.astype(np.int32) * ARRIVAL))
-
-    def times_of_arrival(self, stored: list[pa.Table]) -> tuple[Array, Array]:
-        """Offsets and times, by offset, of the rows whose time only an earlier, live reading could know."""
-        pairs = [
-            np.array(
-                [(r["offset"], r["timestamp"]) for r in self.source.open_rows if int(r["flags"]) & ARRIVAL], np.int64
-            ).reshape(-1, 2)
-        ]
-        for table in stored + self.rows:
-            arrived = table["flags"].to_numpy() & ARRIVAL > 0
-            times = table["timestamp"].to_numpy().astype(np.int64)
-            pairs.append(np.column_stack([table["offset"].to_numpy()[arrived], times[arrived]]))
-        every = np.concatenate(pairs + ([np.column_stack(self.arrivals)] if self.arrivals else []))
-        every = every[every[:, 0].argsort()]
-        return every[:, 0], every[:, 1]
 
 
-def _prepared(tail: Tail, parser: Parser, backlog: bool) -> Iterator[tuple[Chunk, Block | None]]:
-    """Chunks with their blocks. Through a backlog, other threads prepare those ahead."""
+def _prepared(tail: Tail, reader: Reader, backlog: bool) -> Iterator[tuple[Chunk, Any]]:
+    """Chunks with what the reader prepares of them. Through a backlog, other threads prepare those ahead."""
 
-    def prepare(chunk: Chunk) -> tuple[Chunk, Block | None]:
-        return chunk, parser.prepare(chunk.data) if chunk.data else None
+    def prepare(chunk: Chunk) -> tuple[Chunk, Any]:
+        return chunk, reader.prepare(chunk.data) if chunk.data else None
 
     if not backlog:
         yield from map(prepare, tail)
         return
     with ThreadPoolExecutor(2) as pool:
-        ahead: deque[Future[tuple[Chunk, Block | None]]] = deque()
+        ahead: deque[Future[tuple[Chunk, Any]]] = deque()
         for chunk in tail:
             ahead.append(pool.submit(prepare, chunk))
             if len(ahead) > _READ_AHEAD:

@@ -12,8 +12,8 @@ from typing import Protocol
 from hub.analysis.status import is_contemporary
 from hub.errors import HubError, NotALog, RunBusy, StoreUnwritable, unreadable
 from hub.ingest.follower import Attachment, Follower
-from hub.ingest.format_choice import FormatChoice, rulebook
-from hub.ingest.once import nothing_in
+from hub.ingest.format_choice import FormatChoice
+from hub.ingest.task import nothing_in
 from hub.ingest.wakeups import Wakeups
 from hub.sources.discover import Job, discover
 from hub.sources.streams import open_log
@@ -207,7 +207,7 @@ class Watcher:
             tracked.follower.renew()
 
     def _follow(self, job: Job) -> Follower:
-        follower = Follower(job, rulebook(self.choice), self.store, live=True)
+        follower = Follower(job, self.choice, self.store, live=True)
         follower.watching_since, follower.attached = self.started, self.attached
         return follower
 

@@ -1,7 +1,7 @@
-"""Reads the whole lines that lie past a cursor. No threads, no sleeps, and no byte is hashed until it is final."""
+"""Reads the whole records that lie past a cursor. No threads, no sleeps, and no byte is hashed until it is final."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hub.sources.streams import Stream
@@ -50,7 +50,7 @@ def is_copy(stream: Stream, original: Stream) -> bool:
 
 @dataclass
 class Chunk:
-    data: bytes  # whole lines; empty where bytes are skipped
+    data: bytes  # whole records; empty where bytes are skipped
     cursor: Cursor  # after them
     skipped: int = 0
     hole: int | None = None  # the number of lines before the first NUL
@@ -59,8 +59,17 @@ class Chunk:
 class Tail:
     """Iterates over the chunks past a cursor that `continues` has accepted. `rest` is then the unfinished end."""
 
-    def __init__(self, stream: Stream, cursor: Cursor, *, wait_at_nul: bool, pauses: Sequence[int] = ()) -> None:
-        """A chunk ends at each of the offsets in `pauses` that follows a line end."""
+    def __init__(
+        self,
+        stream: Stream,
+        cursor: Cursor,
+        whole: Callable[[bytes, int], int],
+        *,
+        wait_at_nul: bool,
+        pauses: Sequence[int] = (),
+    ) -> None:
+        """`whole` is the reader's. A chunk ends at each of the offsets in `pauses` where a record does."""
+        self.whole = whole
         self.stream, self.cursor, self.wait_at_nul, self.pauses = stream, cursor, wait_at_nul, pauses
         self.rest = b""
         self.waiting = False
@@ -103,8 +112,7 @@ class Tail:
             first = min((at for at in (data.find(b"\n", 0, end), data.find(b"\r", 0, end)) if at >= 0), default=end)
             if first:
                 return first, True, nul
-        newline = data.rfind(b"\n", 0, end)
-        whole = max(newline, data.rfind(b"\r", newline + 1, end)) + 1
+        whole = self.whole(data, end)
         if whole or end <= MAX_LINE:
             return whole, False, nul
         return (data.rfind(0, 0, end) + 1) or end, True, nul

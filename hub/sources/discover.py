@@ -1,6 +1,5 @@
 """Turns files, folders and globs into jobs: the files of one run, and the names that it may take."""
 
-import contextlib
 import glob
 import os
 import re
@@ -9,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from hub.sources.families import PACKED, classify
+from parsers.text.decoding import to_text
 
 # Folders of checkpoints and tools hold thousands of files and no log.
 _SKIPPED_FOLDER = re.compile(
@@ -131,12 +131,5 @@ def _names(path: str, root: str) -> list[str]:
     extension = os.path.splitext(log_path.stream)[1]
     names[2:2] = [names[0] + extension] if extension else []
     names += [f"{names[0]}-{number}" for number in range(2, 10)]
-    return [_readable(name) or "run" for name in names]
-
-
-def _readable(name: str) -> str:
-    """A file's name may be in another encoding than the locale's."""
-    for encoding in ("utf-8", "gbk") if re.search("[\ud800-\udfff]", name) else ():
-        with contextlib.suppress(UnicodeError):
-            return os.fsencode(name).decode(encoding)
-    return name.encode(errors="backslashreplace").decode()
+    # A file's name may be in another encoding than the locale's.
+    return [to_text(os.fsencode(name)) or "run" for name in names]

@@ -27,11 +27,11 @@ def positive(value: object) -> float:
 
 
 def recipe(attempt: RunAttempt) -> Recipe:
-    config, told = attempt.config, attempt.told
+    config, record = attempt.config, attempt.record
     batch = positive(config.get("global_batch_size"))
-    if told.micro_steps:
+    if record.steps.micro_batches:
         batch /= positive(config.get("gradient_accumulation_steps"))
-    return Recipe(batch, positive(config.get("seq_length")), positive(config.get("world_size")), told.fill)
+    return Recipe(batch, positive(config.get("seq_length")), positive(config.get("world_size")), record.steps.fill)
 
 
 def numbers(column: pa.ChunkedArray | pa.Array) -> Array:

@@ -1,13 +1,20 @@
-"""The manifest: everything that one commit says about a run. This is store format 1; new fields need defaults."""
+"""The manifest: everything that one commit says about a run. No other module knows its JSON.
+
+This is store format 1. A key that is added needs a default, and an earlier release carries it along unread.
+"""
 
 import json
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
-from parsers.model.records import Attempt, Config, Event, Problem
-from parsers.model.schema import Values
+import msgspec
 
+from parsers.model.reader import ReaderState
+from parsers.model.records import AttemptRecord, Config, Event, Problem
+from parsers.model.schema import Row
+
+Json = dict[str, Any]
 FORMAT = 1
 
 
@@ -33,13 +40,13 @@ class Source:
     launch: int | None = None  # the attempt that torchrun's log folder files it under
     present: bool = True  # False once another generation has taken its path
     cursor: Cursor = field(default_factory=Cursor)
-    state: dict[str, Any] | None = None  # the parser's, at the cursor
-    first_state: dict[str, Any] | None = None  # the parser's at byte 0, where it took over from a rotated file
+    state: ReaderState | None = None  # the reader's, at the cursor
+    first_state: ReaderState | None = None  # the reader's at byte 0, where it took over from a rotated file
     readings: int = 1
     # What the log gives if it ends here. Later text replaces the open rows and events, and all but `closed` attempts.
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[AttemptRecord] = field(default_factory=list)
     closed: int = 0
-    open_rows: list[Values] = field(default_factory=list)
+    open_rows: list[Row] = field(default_factory=list)
     open_events: list[Event] = field(default_factory=list)
     metrics: list[str] = field(default_factory=list)
     problems: dict[str, Problem] = field(default_factory=dict)
@@ -52,6 +59,7 @@ class Source:
     exit_code: int | None = None  # of the last command that `trainhub run` started
     # The offsets at which `run` or `watch -` began to append, each with the exit code of the command before.
     launches: dict[str, int | None] = field(default_factory=dict)
+    unknown: Json = field(default_factory=dict)  # keys of a later release
 
 
 @dataclass
@@ -64,6 +72,7 @@ class Part:
     count: int
     spans: list[list[int]] = field(default_factory=list)  # [the source's attempt, lowest step, highest step]
     stamp: str = ""  # what the run looked like when the file's resolved columns were worked out
+    unknown: Json = field(default_factory=dict)  # keys of a later release
 
 
 @dataclass
@@ -72,6 +81,7 @@ class Manifest:
     version: int = 0
     sources: list[Source] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
+    unknown: Json = field(default_factory=dict)  # keys of a later release
 
     def parts_of(self, source: int, kind: str) -> list[Part]:
         """In the order in which their lines were read."""
@@ -82,39 +92,96 @@ class NewerFormat(Exception):
     """A later release wrote this."""
 
 
+# An attempt is stored flat. For each part of its record, the key of each field.
+_ATTEMPT_KEYS = {
+    "start": {"time": "start_time"}
+    | {key: key for key in ("line", "offset", "markers", "leads", "loaded", "loaded_from")},
+    "steps": {"first": "first_step", "last": "last_step", "last_time": "last_step_time", "micro_batches": "micro_steps"}
+    | {key: key for key in ("format", "certainty", "level", "first_loss", "last_row", "position", "fill", "estimated")},
+    "end": {"time": "end_time"}
+    | {key: key for key in ("finished", "exit_code", "checkpoint", "saved_to", "clues", "silent_nan", "culprit")},
+    "details": {key: key for key in ("advice", "ranks", "inspection", "document")},
+}
+# A reader's own data shares one object with these. For each field of its state, the key.
+_STATE_KEYS = {"version": "version", "kind": "reader", "formats": "read_with", "declined": "declined"}
+_FIRST_FORMATS = frozenset({"megatron", "deepspeed", "huggingface", "flagai", "colossalai", "cpm", "generic"})
+
+
 def dump(manifest: Manifest) -> bytes:
     sources, before = [], Config()
     for source in manifest.sources:
         attempts = []
-        for attempt in source.attempts:
-            # A restarted job prints its thousand settings again, so only the changes are kept.
-            changed = {k: v for k, v in attempt.config.items() if k not in before or before[k] != v}
-            attempts.append(attempt.save() | {"config": changed, "unset": list(before.keys() - attempt.config.keys())})
-            before = attempt.config
-        problems = {what: vars(problem) for what, problem in source.problems.items()}
-        sources.append(vars(source) | {"cursor": vars(source.cursor), "attempts": attempts, "problems": problems})
-    parts = [vars(part) for part in manifest.parts]
-    return json.dumps({"format": FORMAT} | vars(manifest) | {"sources": sources, "parts": parts}).encode()
+        for record in source.attempts:
+            attempts.append(_flat_attempt(record, before))
+            before = record.config
+        states = {key: _flat_state(state) for key in ("state", "first_state") if (state := getattr(source, key))}
+        events = [{key: value for key, value in vars(event).items() if key != "source"} for event in source.open_events]
+        sources.append(_keys_of(source) | states | {"attempts": attempts, "open_events": events})
+    saved = {"format": FORMAT} | _keys_of(manifest) | {"sources": sources}
+    return json.dumps(saved, default=lambda value: _keys_of(value) if is_dataclass(value) else str(value)).encode()
+
+
+def _keys_of(value: Any) -> Json:
+    known = dict(vars(value))
+    unknown: Json = known.pop("unknown", {})
+    return known | unknown
+
+
+def _flat_attempt(record: AttemptRecord, before: Config) -> Json:
+    flat = {
+        key: getattr(getattr(record, part), name) for part, keys in _ATTEMPT_KEYS.items() for name, key in keys.items()
+    }
+    # A restarted job prints its thousand settings again, so only the changes are kept.
+    changed = {key: value for key, value in record.config.items() if key not in before or before[key] != value}
+    return flat | {"config": changed, "unset": list(before.keys() - record.config.keys())}
+
+
+def _flat_state(state: ReaderState) -> Json:
+    return (
+        state.data
+        | {key: getattr(state, name) for name, key in _STATE_KEYS.items()}
+        | {"declined": sorted(state.declined)}
+    )
 
 
 def load(data: bytes) -> Manifest:
     """Raises ValueError if it is damaged."""
     try:
-        saved = json.loads(data)
+        saved = json.loads(data)  # msgspec's own decoder refuses NaN
         if saved.pop("format") > FORMAT:
             raise NewerFormat
-        sources, config = [], Config()
+        config = Config()
         for source in saved["sources"]:
-            attempts = []
+            source |= {key: _nested_state(source, key) for key in ("state", "first_state") if source.get(key)}
             for attempt in source["attempts"]:
-                unset = set(attempt.pop("unset"))
-                # Thousands of runs name the same settings.
-                changed = zip(map(sys.intern, attempt["config"]), attempt["config"].values(), strict=True)
-                config = {k: v for k, v in config.items() if k not in unset} | dict(changed)
-                attempts.append(Attempt.load(attempt | {"config": config}))
-            cursor = Cursor(**source["cursor"] | {"earlier": tuple(map(tuple, source["cursor"]["earlier"]))})
-            problems = {what: Problem(**problem) for what, problem in source["problems"].items()}
-            sources.append(Source(**source | {"cursor": cursor, "attempts": attempts, "problems": problems}))
-        return Manifest(**saved | {"sources": sources, "parts": [Part(**part) for part in saved["parts"]]})
-    except (KeyError, TypeError, AttributeError) as error:
+                config = _whole_config(attempt, config)
+                attempt |= {
+                    part: {name: attempt[key] for name, key in keys.items() if key in attempt}
+                    for part, keys in _ATTEMPT_KEYS.items()
+                }
+                attempt["config"] = config
+        for kind, tables in ((Manifest, [saved]), (Source, saved["sources"]), (Part, saved["parts"])):
+            known = {field.name for field in fields(kind)}
+            for table in tables:
+                table["unknown"] = {key: value for key, value in table.items() if key not in known}
+        return msgspec.convert(saved, Manifest, strict=False)
+    except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
         raise ValueError(repr(error)) from None
+
+
+def _whole_config(attempt: Json, before: Config) -> Config:
+    unset = set(attempt["unset"])
+    changed = {sys.intern(key): value for key, value in attempt["config"].items()}  # thousands of runs share the keys
+    return {key: value for key, value in before.items() if key not in unset} | changed
+
+
+def _nested_state(source: Json, key: str) -> Json:
+    flat = source[key]
+    state = {name: flat.pop(key) for name, key in _STATE_KEYS.items() if key in flat} | {"data": flat}
+    if "kind" in state:
+        return state
+    # State of version 1 is a console's, and names its formats only by the keys of their own states.
+    present = {name.rpartition(":")[0] for name in flat.get("formats", ())} - {"shared"}
+    named = {attempt["format"] for attempt in source["attempts"] if attempt["format"]}
+    own = [{"name": name, "kind": "unknown", "claimed": True} for name in sorted((present | named) - _FIRST_FORMATS)]
+    return state | {"kind": "console", "formats": own, "declined": list(_FIRST_FORMATS - present) if present else []}

@@ -15,8 +15,8 @@ from hub.store.derive import with_column
 from hub.store.manifest import Manifest, Part, Source
 from hub.store.resolve import Resolver, spans_of
 from hub.store.timeline import RunAttempt, build_timeline
-from parsers.model.records import Config
-from parsers.model.schema import EVENTS, ROWS, events_table, rows_table
+from parsers.model.records import Config, Event, events_table
+from parsers.model.schema import EVENTS, ROWS, rows_table
 
 PARTS, PUBLISHED = "parts", "parquet"
 Opened = dict[str, pq.ParquetFile]
@@ -46,24 +46,37 @@ class Run:
     def config(self) -> Config:
         return self.attempts[-1].config if self.attempts else dict(self.facts)
 
-    @property
+    @cached_property
     def format(self) -> str | None:
-        named = [attempt.told for attempt in reversed(self.attempts) if attempt.told.format]
-        return max(named, key=lambda told: told.last_step is not None).format if named else None
+        named = [attempt.record for attempt in reversed(self.attempts) if attempt.record.steps.format]
+        return max(named, key=lambda record: record.steps.last is not None).steps.format if named else None
 
-    @property
+    @cached_property
     def last_step(self) -> int | None:
         """The latest training step that stands."""
         for attempt in reversed(self.attempts):
-            told = attempt.told
-            if told.last_step is not None and told.first_step is not None and told.first_step <= attempt.cutoff:
-                return min(told.last_step, attempt.cutoff)
+            record = attempt.record
+            if (
+                record.steps.last is not None
+                and record.steps.first is not None
+                and record.steps.first <= attempt.cutoff
+            ):
+                return min(record.steps.last, attempt.cutoff)
         return None
 
-    @property
+    @cached_property
     def estimated(self) -> dict[str, str]:
         """The columns whose values are estimates, and why."""
-        return {column: why for attempt in self.attempts for column, why in attempt.told.estimated.items()}
+        return {column: why for attempt in self.attempts for column, why in attempt.record.steps.estimated.items()}
+
+    @cached_property
+    def published(self) -> str | None:
+        """The folder that holds the rows as plain Parquet."""
+        return f"{self.folder}/{PUBLISHED}" if self.folder else None
+
+    @property
+    def is_training(self) -> bool:
+        return any(attempt.record.is_training for attempt in self.attempts)
 
     @property
     def extra_metrics(self) -> list[str]:
@@ -224,19 +237,11 @@ def _newest(run: Run, rows: int | None) -> list[list[Part]]:
     return chosen
 
 
-def _restart(attempt: RunAttempt) -> dict[str, object]:
-    source, _, first = attempt.pieces[0]
-    told = attempt.told
-    return {
-        "kind": "restart",
-        "step": told.first_step if told.loaded is None else told.loaded,
-        "line": first.line,
-        "offset": first.offset,
-        "source": source.id,
-        "attempt": attempt.number,
-        "timestamp": told.start_time,
-        "text": f"Attempt {attempt.number} begins" + ("" if told.loaded is None else f" from step {told.loaded}"),
-    }
+def _restart(attempt: RunAttempt) -> Event:
+    (source, _, first), start = attempt.pieces[0], attempt.record.start
+    step = attempt.record.steps.first if start.loaded is None else start.loaded
+    text = f"Attempt {attempt.number} begins" + ("" if start.loaded is None else f" from step {start.loaded}")
+    return Event("restart", step, first.start.line, text, attempt.number, start.time, first.start.offset, source.id)
 
 
 def _without_copies(events: pa.Table) -> pa.Table:

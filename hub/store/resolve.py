@@ -24,7 +24,7 @@ class Resolver:
         for local, low, high in spans:
             attempt = self.places[source, local]
             bounds = [min(max(bound, low - 1), high) for bound in (attempt.floor, attempt.cutoff)]
-            inputs.append((attempt.number, attempt.told.level, bounds, tuple(recipe(attempt))))
+            inputs.append((attempt.number, attempt.record.steps.level, bounds, tuple(recipe(attempt))))
         return hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]
 
     def extent(self, source: int, spans: Spans) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -45,7 +45,7 @@ class Resolver:
 
     def tidy(self, table: pa.Table) -> pa.Table:
         """One row for each step of each attempt, in order. A table that is so already is returned itself."""
-        levels = np.array([0, *(attempt.told.level for attempt in self.attempts)])
+        levels = np.array([0, *(attempt.record.steps.level for attempt in self.attempts)])
         # An engine's rows make way once a trainer is known to number the steps.
         kept = (table["flags"].to_numpy() >> LEVEL_SHIFT & LEVEL_BITS) >= levels[table["attempt"].to_numpy()]
         table = table if kept.all() else table.filter(pa.array(kept))

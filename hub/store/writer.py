@@ -84,7 +84,9 @@ class Writer:
         """`dropped` names parts that go. `final` compacts further, since no more small commits will follow."""
         self.lock.check()
         parts = [part for part in self.manifest.parts if part.name not in dropped]
-        draft = Manifest(self.name, self.manifest.version + 1, [copy.copy(source) for source in sources], parts)
+        draft = replace(
+            self.manifest, version=self.manifest.version + 1, sources=list(map(copy.copy, sources)), parts=parts
+        )
         run, written = Run(draft, self.store.facts(self.name), self.folder), []
         try:
             for source, kind in sorted({*pending, *((part.source, part.kind) for part in parts)}):

@@ -17,6 +17,7 @@ from parsers.text.cells import Field
 from parsers.text.lines import MAX_LINE
 
 _CACHE_SIZED = 1 << 17
+_SINGLY, _NOISE = -1, -2  # in place of the index of a plan
 _SIEVE_FROM = 400  # shapes; below this, compiling the sieve costs more than it saves
 
 
@@ -49,7 +50,7 @@ def prepare(data: bytes, rulebook: Rulebook, *, columnar: bool = True) -> Block:
     shape_of = encoded.indices.to_numpy()
     plan_of_shape, plans = _judge_shapes(block, shape_of, encoded.dictionary, planner(rulebook))
     plan_of = plan_of_shape[shape_of]
-    block.wanted = np.flatnonzero(plan_of >= -1)
+    block.wanted = np.flatnonzero(plan_of != _NOISE)
     if plans:
         plan_of = plan_of[block.wanted]
         starts = block.starts[block.wanted]
@@ -75,23 +76,29 @@ def _shapes_and_ends(raw: Array) -> tuple[Array, Array]:
 
 
 def _judge_shapes(block: Block, shape_of: Array, shapes: pa.Array, planner: Planner) -> tuple[Array, list[Plan]]:
-    """For each shape the index of its plan, -1 to read it singly, or -2 for noise."""
+    """For each shape the index of its plan, or else _SINGLY or _NOISE."""
     chosen = np.arange(len(shapes))
     if len(shapes) >= _SIEVE_FROM:
         found = pc.or_(pc.match_substring_regex(shapes, planner.sieve), pc.greater(pc.binary_length(shapes), MAX_LINE))
         chosen = np.flatnonzero(found.to_numpy(zero_copy_only=False))
         shapes = shapes.filter(found)
-    plan_of = np.full(shape_of.max() + 1, -2, np.int32)
+    plan_of = np.full(shape_of.max() + 1, _NOISE, np.int32)
     sample = np.empty(len(plan_of), np.int64)
     sample[shape_of] = np.arange(len(shape_of))
+    judged = [
+        (index, planner.known.get(shape) or planner.judge(shape, block.line(sample[index])))
+        for index, shape in zip(chosen.tolist(), shapes.to_pylist(), strict=True)
+    ]
+    offered = (plan for _, judgement in judged if isinstance(judgement, tuple) for plan in judgement)
+    # Any plan is safe, as the reader checks who owns the attempt. The likely owner has step lines of its own here.
+    likely_owners = {plan.format for plan in offered if not plan.secondary}
     plans: list[Plan] = []
-    for index, shape in zip(chosen.tolist(), shapes.to_pylist(), strict=True):
-        verdict = planner.known.get(shape) or planner.judge(shape, block.line(sample[index]))
-        if isinstance(verdict, Plan):
+    for index, judgement in judged:
+        if isinstance(judgement, tuple):
             plan_of[index] = len(plans)
-            plans.append(verdict)
-        elif verdict is Verdict.SINGLY:
-            plan_of[index] = -1
+            plans.append(max(judgement, key=lambda plan: (plan.format in likely_owners, plan.secondary)))
+        elif judgement is Verdict.SINGLY:
+            plan_of[index] = _SINGLY
     return plan_of, plans
 
 
@@ -100,38 +107,39 @@ def _apply_guards(raw: Array, starts: Array, plan_of: Array, plans: list[Plan]) 
         if plan.guards:
             lines = np.flatnonzero(plan_of == index)
             places, expected = np.array(plan.guards).T
-            plan_of[lines[(raw[starts[lines, None] + places] != expected).any(axis=1)]] = -1
+            plan_of[lines[(raw[starts[lines, None] + places] != expected).any(axis=1)]] = _SINGLY
 
 
 def _convert(data: bytes, starts: Array, plan_of: Array, plans: list[Plan]) -> list[Column]:
-    # Each field's span in each plan. One more than there are plans, left empty, is what index -1 finds.
+    # Each field's span in each plan. The last row stays empty, and is what _SINGLY finds.
     spans: dict[Field, Array] = {}
     for index, plan in enumerate(plans):
         for field, span in plan.spans.items():
             if (table := spans.get(field)) is None:
                 table = spans[field] = np.zeros((len(plans) + 1, 2), np.int32)
             table[index] = span
+    with_commas = frozenset().union(*(plan.with_commas for plan in plans))
     selections: dict[bytes, tuple[Array, Array, Array]] = {}
     columns = []
     for field, table in spans.items():
         having = table[:, 1] > 0
         if (key := having.tobytes()) not in selections:
             lines = np.flatnonzero(having[plan_of])
-            # A span is two int32; as one int64, a single addition moves both to their line.
+            # A span is two int32. Viewed as one int64, a single addition moves both ends to their line.
             selections[key] = lines, plan_of[lines].astype(np.intp), starts[lines].astype(np.int64) * (1 + (1 << 32))
         lines, its_plans, shifts = selections[key]
         if len(lines):
             bounds = (table.view(np.int64).ravel()[its_plans] + shifts).view(np.int32)
             with np.errstate(all="ignore"):
-                columns.append(Column(field, lines, _parse(data, bounds, field)))
+                columns.append(Column(field, lines, _parse(data, bounds, field, field in with_commas)))
     return columns
 
 
-def _parse(data: bytes, bounds: Array, field: Field) -> Array:
+def _parse(data: bytes, bounds: Array, field: Field, commas: bool) -> Array:
     kind = pa.timestamp("us") if field.name == SECONDS else pa.float64()
     if _all_alike(data, bounds):
-        return np.full(len(bounds) // 2, field.convert(_cast(data, bounds[:2], kind))[0])
-    return np.ascontiguousarray(field.convert(_cast(data, bounds, kind)))
+        return np.full(len(bounds) // 2, field.convert(_cast(data, bounds[:2], kind, commas))[0])
+    return np.ascontiguousarray(field.convert(_cast(data, bounds, kind, commas)))
 
 
 def _all_alike(data: bytes, bounds: Array) -> bool:
@@ -141,7 +149,7 @@ def _all_alike(data: bytes, bounds: Array) -> bool:
         return False
     starts, words = bounds[::2].astype(np.intp), np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
     for done in range(0, length, 8):
-        # Each word ends where the text does, so none reaches past the block.
+        # Eight bytes are compared as one number. It is read so as to end with the text, and so stays inside the block.
         size = min(length - done, 8)
         found = words[(starts + done + size - 8).clip(0, len(words) - 1)] >> np.uint64(64 - 8 * size)
         if (found != found[0]).any():
@@ -149,9 +157,10 @@ def _all_alike(data: bytes, bounds: Array) -> bool:
     return bool((bounds[1::2] - starts == length).all())
 
 
-def _cast(data: bytes, bounds: Array, kind: pa.DataType) -> Array:
+def _cast(data: bytes, bounds: Array, kind: pa.DataType, commas: bool) -> Array:
     """Parse the text between each pair of bounds, in place: what lies between the pairs is marked null."""
     count = len(bounds) - 1
     buffers = [pa.py_buffer(part) for part in (b"\x55" * (count // 8 + 1), bounds, data)]
-    parsed = pa.Array.from_buffers(pa.string(), count, buffers).cast(kind)
+    texts = pa.Array.from_buffers(pa.string(), count, buffers)
+    parsed = (pc.replace_substring(texts, ",", "") if commas else texts).cast(kind)
     return np.frombuffer(parsed.buffers()[1], np.float64 if kind == pa.float64() else np.int64, count)[::2]

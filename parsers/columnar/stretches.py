@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from parsers.columnar.shapes import FRACTION, SECONDS, Plan
+from parsers.columnar.shapes import ANY_FORMAT, FRACTION, SECONDS, Plan
+from parsers.engine.rows import time_between_stamps
 from parsers.engine.rules import Role
 from parsers.model.schema import COLUMNS, COUNTS, LARGEST_COUNT, ROWS, Array, make_extra, make_table
 from parsers.text.cells import Field
@@ -32,6 +33,14 @@ class Stretch(NamedTuple):
     counts_only: bool
 
 
+class Timing(NamedTuple):
+    """For each row of a log that prints stamps and no step time."""
+
+    times: Array
+    step_times: Array  # NaN where the stamps are too coarse, or the row has its own
+    has_rate: Array  # with the batch size, `samples_per_s` gives a better step time
+
+
 @dataclass
 class Stretches:
     found: list[Stretch]
@@ -40,13 +49,20 @@ class Stretches:
     begins: Array  # for each row, its first wanted line
     anchors: Array  # for each row, the wanted line that it cites
     counters: Array  # for each row, its printed step or count
+    timing: Timing | None
 
-    def table(self, used: Array, given: dict[str, Array]) -> pa.Table:
-        """The rows marked in `used`; `given` holds the columns that only the parser knows."""
+    def table(self, used: Array, given: dict[str, Array], timed: Array) -> pa.Table:
+        """The rows marked in `used`, of which those in `timed` take their step time from `timing`.
+
+        `given` holds the columns that only the reader knows.
+        """
         length = int(used.sum())
         place = np.append(np.where(used, np.cumsum(used) - 1, -1), -1)[self.row_of]
         cells: dict[str, tuple[Array, Array]] = {}
         for field, lines, values in self.columns:
+            if field.name in (SECONDS, FRACTION):  # a row's time is that of the line which it cites
+                cited = self.anchors[self.row_of[lines]] == lines
+                lines, values = (lines, values) if cited.all() else (lines[cited], values[cited])
             if field.name != "step" and (field.name[0] != "_" or field.name in (SECONDS, FRACTION)):
                 if field.name not in cells:
                     cells[field.name] = np.zeros(length + 1, values.dtype), np.zeros(length + 1, bool)
@@ -57,6 +73,9 @@ class Stretches:
             seconds, present = cells.pop(SECONDS)
             fraction = cells.pop(FRACTION)[0].astype(np.int64) if FRACTION in cells else 0
             cells["timestamp"] = seconds + fraction, present
+        if self.timing and timed.any():
+            seconds, present = cells.setdefault("step_time_s", (np.zeros(length + 1), np.zeros(length + 1, bool)))
+            seconds[:-1][timed[used]], present[:-1][timed[used]] = self.timing.step_times[timed], True
         columns = {name: pa.array(values, ROWS.field(name).type) for name, values in given.items()}
         for name in COLUMNS.intersection(cells):
             values, present = (part[:-1] for part in cells.pop(name))
@@ -82,13 +101,18 @@ def _extra(cells: dict[str, tuple[Array, Array]], length: int) -> pa.Array:
 def find_stretches(plan_of: Array, plans: list[Plan], columns: list[Column]) -> Stretches:
     layouts = {plan.layout: index for index, plan in enumerate(plans)}
     traits = [(plan.role, plan.format, plan.frame, layouts[plan.layout]) for plan in plans]
-    role, format, frame, layout = np.array([*traits, (0, -1, 0, -1)], np.int32).T.take(plan_of, axis=1)
+    role, format, frame, layout = np.array([*traits, (0, -2, 0, -1)], np.int32).T.take(plan_of, axis=1)
     counter, loss = _spread(columns, "step", len(role)), _spread(columns, "loss", len(role))
 
     # An odd line is read singly, and ends the stretch that it is in.
     odd = role == 0
     odd[np.unique(layout, return_index=True)[1]] = True
+    if any(plan.format == ANY_FORMAT for plan in plans):  # such a line goes with the lines before it
+        format = format[np.maximum.accumulate(np.where(format == ANY_FORMAT, 0, np.arange(len(format))))]
     odd[1:] |= format[1:] != format[:-1]
+    if any(plan.role is Role.STEP and SECONDS not in plan.names for plan in plans) or Role.STEP not in role:
+        # Then a stamp on a later line of the step may be the attempt's last.
+        odd |= (role == Role.AFTER) & np.array([*(SECONDS in plan.names for plan in plans), False])[plan_of]
     for field, lines, values in columns:
         odd[lines[_is_unusual(field, values)]] = True
 
@@ -96,7 +120,7 @@ def find_stretches(plan_of: Array, plans: list[Plan], columns: list[Column]) -> 
     later, earlier = counting[1:], counting[:-1]
     rise = counter[later] - counter[earlier]
     odd[later[(rise < 0) | ((rise == 0) & (frame[later] == 0)) | (layout[later] != layout[earlier])]] = True
-    # A count that moves on with no redraw and the same loss may show a stale postfix.
+    # Where a count moves with no redraw and the loss stays, the postfix may be the last step's, so the format decides.
     unredrawn = (rise[1:] > 0) & (rise[:-1] > 0) & (frame[later[1:]] == 1)
     odd[later[1:][unredrawn & (loss[later[1:]] == loss[earlier[1:]])]] = True
 
@@ -127,7 +151,22 @@ def find_stretches(plan_of: Array, plans: list[Plan], columns: list[Column]) -> 
             found.append(Stretch(int(format[start]), first, last, False))
         elif (role[start:end] == Role.TICK).all():
             found.append(Stretch(int(format[start]), start, end, True))
-    return Stretches(found, columns, row_of, begins, anchors, counter[anchors])
+    needs_timing = any(plan.role is Role.STEP and plan.names & {SECONDS, "step_time_s"} == {SECONDS} for plan in plans)
+    timing = _timing(columns, row_of, anchors, counter[anchors]) if needs_timing and found else None
+    return Stretches(found, columns, row_of, begins, anchors, counter[anchors], timing)
+
+
+def _timing(columns: list[Column], row_of: Array, anchors: Array, steps: Array) -> Timing:
+    def rows_with(name: str) -> Array:
+        has = np.zeros(len(anchors) + 1, bool)  # lines of no row land in the spare last cell
+        has[row_of[~np.isnan(_spread(columns, name, len(row_of)))]] = True
+        return has[:-1]
+
+    seconds, fraction = (_spread(columns, name, len(row_of))[anchors] for name in (SECONDS, FRACTION))
+    times = seconds + np.nan_to_num(fraction)
+    with np.errstate(all="ignore"):
+        step_times, exact = time_between_stamps(times, np.roll(times, 1), np.diff(steps, prepend=0))
+    return Timing(times, np.where(exact & ~rows_with("step_time_s"), step_times, np.nan), rows_with("samples_per_s"))
 
 
 def _spread(columns: list[Column], name: str, length: int) -> Array:
@@ -145,6 +184,8 @@ def _is_unusual(field: Field, values: Array) -> Array:
         unusual |= values == 0
     if field.name == "step" or field.name in COUNTS:
         unusual |= (values < 0) | (values >= LARGEST_COUNT // 2)
+    if field.placeholder is not None:
+        unusual |= values == field.placeholder
     if field.alarm:
         unusual |= values != 0
     if field.steady:

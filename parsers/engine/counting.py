@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from parsers.engine.format import Format
 from parsers.engine.recorder import Recorder
-from parsers.engine.rules import Format
 from parsers.model.schema import Values
 from parsers.text.lines import Line
 
 SMOOTHED = "the progress bar's smoothed rate"
+EPOCH_AS_STEP = "the log gives no step count, so the step is the epoch's number"
 
 
 def _keep_last(items: dict[str, int], key: str, value: int, most: int) -> None:
@@ -18,15 +19,20 @@ def _keep_last(items: dict[str, int], key: str, value: int, most: int) -> None:
 
 @dataclass
 class EpochCounter(Format):
+    """Steps from lines whose count starts again in each epoch."""
+
     epoch: float | None = None
-    printed: int = 0
-    gap: int = 1
-    base: int = 0
-    bases: dict[str, int] = field(default_factory=dict)
-    unsure: bool = False
+    printed: int = 0  # the latest count
+    gap: int = 1  # between the last two counts
+    base: int = 0  # the steps before this epoch
+    bases: dict[str, int] = field(default_factory=dict)  # the same for earlier epochs, to which a resume may return
+    unsure: bool = False  # an epoch's last steps may not have been printed
 
     def running(self, count: int, epoch: float | None, length: int | None = None, first: int | None = None) -> int:
-        """The steps before this epoch, plus `count`. `first` is given where the counter is known to restart."""
+        """The steps before this epoch, plus `count`.
+
+        `first`, the number of the first epoch, is given where the count is known to start again in each.
+        """
         if epoch is not None and epoch != self.epoch:
             if length and first is not None:
                 self.base = int(epoch - first) * length
@@ -46,9 +52,7 @@ class EpochCounter(Format):
     def report(self, log: Recorder, line: Line, step: int, values: Values, *, skipped: bool = False) -> bool:
         made = log.step(line, step, values, skipped=skipped)
         if made and self.unsure:
-            log.attempt.estimated["step"] = (
-                "the count restarts each epoch, and the log does not give every epoch's length"
-            )
+            log.estimate("step", "the count restarts each epoch, and the log does not give every epoch's length")
         return made
 
 
@@ -56,18 +60,18 @@ class EpochCounter(Format):
 class BarCounter(Format):
     """Rows from a bar whose postfix holds the loss.
 
-    Most scripts set the postfix before the count moves, so a count takes the postfix of the first frame that shows
-    it. A script that counts first gives itself away at its first step, and then the redraw is taken.
+    Most scripts set the postfix and then move the count, so the first frame that shows a count has its values. Where
+    the first loss appears only in a redraw of count 1, the script moves the count first, and the redraw has them.
     """
 
-    counts: dict[str, int] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)  # the latest of each recent bar
     bar_epoch: int | None = None
     bar_total: int = 0
     bar_count: int = 0
     bar_base: int = 0
-    shown: str = ""
-    taken: str = ""
-    redrawn: bool = False
+    shown: str = ""  # the latest postfix
+    taken: str = ""  # the latest postfix that made a row
+    redrawn: bool = False  # the latest frame repeated the count before it
     counts_first: bool | None = None
 
     def steady(self) -> bool:
@@ -101,12 +105,12 @@ class BarCounter(Format):
         if self.counts_first is None:
             self.counts_first = frame.count == 1 and frame.timed and not is_new and not numbers_itself
         if self.counts_first:
-            is_row = (not is_new or frame.postfix != before) and step != log.attempt.last_step
+            is_row = (not is_new or frame.postfix != before) and step != log.last_step
         else:
             is_row = is_new and (frame.postfix != self.taken or (was_redrawn and not numbers_itself))
         if not frame.timed:
             return
         if is_row and log.step(line, step, values if epoch is None else values | {"epoch": epoch}):
             self.taken = frame.postfix
-            log.attempt.estimated["step_time_s"] = SMOOTHED
+            log.estimate("step_time_s", SMOOTHED)
         log.tick(line, step)

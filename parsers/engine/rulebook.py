@@ -1,56 +1,67 @@
 """Finds the rules for a line. Lines that differ only in their digits share a shape, which is looked at once."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from parsers.engine.rules import Format, Rule
+from parsers.engine.format import Format
+from parsers.engine.patterns import words_with_digits
+from parsers.engine.rules import Rule
+from parsers.model.reader import FormatUse
 from parsers.text import unwrap
 from parsers.text.lines import Line
 
-_ZEROS = str.maketrans("123456789", "000000000")
-_NOT_A_LITERAL_DIGIT = re.compile(r"\{\d*,?\d*\}|0-9|\\x\w\w|\\u\w{4}")
+ZEROS = str.maketrans("123456789", "000000000")
 CACHED_SHAPES, CACHED_LENGTH = 20_000, 2000
 
 
 class Entry(NamedTuple):
-    format: int
+    format: int  # an index into the rulebook's formats
     rule: Rule
     needles: tuple[str, ...]
-    by_shape: bool  # the pattern names no particular digit, so a shape decides whether it matches
+    digit_words: tuple[str, ...] | None  # see `words_with_digits`; where it is empty, a shape decides what matches
 
 
 class Rulebook:
-    """The rules of a set of formats."""
+    """The rules of a set of formats. They are tried in the formats' order, and the fallbacks after all others."""
 
-    def __init__(self, formats: Sequence[type[Format]]) -> None:
-        self.formats = tuple(formats)
+    def __init__(
+        self,
+        formats: Sequence[type[Format]],
+        uses: Mapping[type[Format], FormatUse] | None = None,
+        declined: frozenset[str] = frozenset(),
+    ) -> None:
+        """`uses` says how a source remembers each format; those that no command can lack have no entry."""
+        self.formats, self.uses, self.declined = tuple(formats), dict(uses or {}), declined
         self.entries = [
             Entry(
                 index,
                 rule,
-                tuple(needle.lower().translate(_ZEROS) for needle in rule.needles),
-                not re.search(r"\d", _NOT_A_LITERAL_DIGIT.sub("", rule.pattern.pattern)),
+                tuple(needle.lower().translate(ZEROS) for needle in rule.needles),
+                words_with_digits(rule.pattern.pattern),
             )
             for index, format in enumerate(formats)
             for rule in format.rules()
         ]
-        self.entries.sort(key=lambda entry: entry.rule.fallback)
+        self.entries.sort(key=lambda entry: (1, -formats[entry.format].level) if entry.rule.fallback else (0, 0))
         self._known: dict[tuple[str, str], list[Entry]] = {}
 
+    def is_built_in(self, format: int) -> bool:
+        use = self.uses.get(self.formats[format])
+        return use is None or use.kind == "built in"
+
     def candidates(self, line: Line) -> list[Entry]:
-        """The rules that may match, fallbacks last."""
-        shape = line.text.translate(_ZEROS)
+        """The rules that may match, in the order in which to try them."""
+        shape = line.text.translate(ZEROS)
         found = self._known.get((line.kind, shape))
         if found is None:
-            lower, found = shape.lower(), []
-            for entry in self.entries:
-                rule = entry.rule
-                if rule.fallback and any(other.by_shape and not other.rule.fallback for other in found):
-                    break
-                wanted = rule.on == line.kind and any(map(lower.__contains__, entry.needles))
-                if wanted and (not entry.by_shape or rule.pattern.search(shape)):
-                    found.append(entry)
+            holds = shape.lower().__contains__
+            found = [
+                entry
+                for entry in self.entries
+                if entry.rule.on == line.kind
+                and any(map(holds, entry.needles))
+                and (entry.digit_words != () or entry.rule.pattern.search(shape))
+            ]
             if len(self._known) >= CACHED_SHAPES:
                 self._known.clear()
             if len(shape) <= CACHED_LENGTH:
@@ -66,3 +77,7 @@ class Rulebook:
             return ""
         plain = ["".join(f"\\x{ord(c):02x}" for c in needle) for needle in sorted(needles) if needle.isascii()]
         return "(?i)" + "|".join([*plain, "[\\x80-\\xff]" if len(plain) < len(needles) else "\\xc2\\xa0"])
+
+
+def overlaps(span: tuple[int, int], others: Sequence[tuple[int, int]]) -> bool:
+    return any(start < span[1] and span[0] < end for start, end in others)

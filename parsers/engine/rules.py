@@ -1,34 +1,23 @@
-"""The interface of a log format, built in or plugged in."""
+"""A rule: a pattern, and what to call for each line that matches it."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from parsers.text.cells import EPOCH, Field, Slot, Table
 from parsers.text.lines import Line
-
-if TYPE_CHECKING:
-    from parsers.engine.recorder import Recorder
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 FindSlots = Callable[[Line, re.Match[str]], list[Slot]]
 
 
-class Level(IntEnum):
-    """Who numbers the steps. Within an attempt, only the highest level that printed a step makes rows."""
-
-    EPOCHS = 1
-    ENGINE = 2
-    SCRIPT = 3
-    TRAINER = 4
-    PLUGIN = 5
-    EVALUATION = 7  # a row that holds only an evaluation is always kept
-
-
 class Role(IntEnum):
-    """What a line of cells does in a steady run. Declaring it lets long stretches be read column by column."""
+    """What a handler does with its line in a steady run, so that the fast path can do the same in its place.
+
+    That is trusted only of the built-in formats, whose tests compare the two. A plug-in's handler is always called.
+    """
 
     STEP = 1  # makes the row of its `step`, plus a constant
     AFTER = 2  # adds to the latest row
@@ -46,6 +35,9 @@ class Rule:
     slots: FindSlots | None = None
     role: Role | None = None
     fallback: bool = False
+    secondary: bool = False
+    looseness: int = 0
+    declared: str | None = None  # the kind of a declared rule, whose handler is ours and not the format's
 
 
 def rule(
@@ -56,11 +48,16 @@ def rule(
     cells: Table | FindSlots | None = None,
     role: Role | None = None,
     fallback: bool = False,
+    secondary: bool = False,
+    looseness: int = 0,
 ) -> Callable[[Handler], Handler]:
     """Call a method for each match of `pattern` in a line that holds one of `needles`, in any case.
 
-    The method gets `(log, line, match)`, or with `cells` `(log, line, values)`: the numbers in the pattern's
-    named groups and in its group `cells`, with `timestamp`. A fallback runs only where no other rule matched.
+    The method gets `(log, line, match)`, or with `cells` `(log, line, values)`: the numbers in the pattern's named
+    groups and in its group `cells`, with `timestamp`. It has *used* the match if it reports to `log`, or returns True.
+
+    A `fallback` is tried only on a line that no other rule has used. A `secondary` rule is heard only while its
+    format owns the attempt. A rule with some `looseness` leaves alone the text that a stricter one has used.
     """
     texts = (needles,) if isinstance(needles, str) else needles
     compiled = re.compile(pattern or "|".join(map(re.escape, texts)))
@@ -68,7 +65,7 @@ def rule(
 
     def mark(handler: Handler) -> Handler:
         rules = vars(handler).setdefault("rules", [])
-        rules.append(Rule(texts, compiled, handler, on, slots, role, fallback))
+        rules.append(Rule(texts, compiled, handler, on, slots, role, fallback, secondary, looseness))
         return handler
 
     return mark
@@ -89,35 +86,3 @@ def _table_slots(table: Table) -> FindSlots:
         return group_slots(match) + table.slots(line.text, *span)
 
     return find
-
-
-class Format:
-    """A set of rules and the state that they share.
-
-    Subclass it as a dataclass whose fields have defaults and hold only what JSON can: they are saved between
-    reads, and reset when the job starts anew.
-    """
-
-    name: ClassVar[str] = ""
-    about: ClassVar[str] = ""
-    level: ClassVar[Level] = Level.PLUGIN
-    # Every rank may print each step, so a step that comes again is a copy, not a restart.
-    every_rank: ClassVar[bool] = False
-    # While true, `overhear` gets every line, whether or not a rule matches it.
-    listening: bool = False
-
-    @classmethod
-    def rules(cls) -> list[Rule]:
-        members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
-        return [found for member in members.values() if callable(member) for found in getattr(member, "rules", ())]
-
-    def overhear(self, log: "Recorder", line: Line) -> bool:
-        """Read a line of a block that a rule opened. True keeps it from all rules."""
-        raise NotImplementedError(f"{type(self).__name__} sets `listening` but has no `overhear`")
-
-    def close(self, log: "Recorder") -> None:
-        """The attempt or the log ends: report whatever still waits. Most formats hold nothing back."""
-
-    def steady(self) -> bool:
-        """Whether the next lines will do just what their rule's role says."""
-        return True

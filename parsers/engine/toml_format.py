@@ -1,90 +1,108 @@
-"""A user's format as data: a pattern, and samples that prove it."""
+"""A format as data: patterns that compile to declared rules, and samples that prove them."""
 
 import math
 import re
 from typing import Any
 
-from parsers.console import Parser
-from parsers.engine.recorder import UNREADABLE, Recorder
+from parsers.engine.declared import KINDS, Declared
+from parsers.engine.dispatch import Dispatcher
+from parsers.engine.format import Format
+from parsers.engine.ledger import Ledger
 from parsers.engine.rulebook import Rulebook
-from parsers.engine.rules import Format, Level, rule
-from parsers.model.schema import COLUMNS, METRICS, Values
-from parsers.text.cells import Field, Table
-from parsers.text.lines import Line
+from parsers.engine.traits import Level
+from parsers.model.schema import COLUMNS, METRICS
+from parsers.text.cells import Table
+from parsers.text.lines import Line, clean
 
-_KEYS = {"name", "about", "pattern", "keys", "scale", "samples"}
+# The key of each kind of rule.
+_RULE_KEYS = {"pattern" if kind == "step" else kind: kind for kind in KINDS}
+_KEYS = {"name", "about", "keys", "scale", "missing", "every_rank", "advice", "samples", *_RULE_KEYS}
 
 
-def read_format(table: dict[str, Any]) -> type[Format]:
-    """Raises ValueError, naming the sample and field where one does not come out as stated."""
+def compile_format(table: dict[str, Any], level: Level = Level.PLUGIN) -> type[Format]:
+    """Raises ValueError, saying what is wrong."""
     if unknown := table.keys() - _KEYS:
         raise ValueError(f"it has the unknown key `{min(unknown)}`; the keys are {', '.join(sorted(_KEYS))}")
-    for key, kind in (("name", str), ("pattern", str), ("samples", list)):
+    for key, kind in (("name", str), ("samples", list)):
         if not table.get(key) or not isinstance(table[key], kind):
             raise ValueError(f"it needs `{key}`")
-    try:
-        format = _build(table)
-    except (re.error, TypeError, AttributeError) as error:
-        raise ValueError(f"`pattern`, `keys` or `scale` is not valid: {error}") from None
-    for number, sample in enumerate(table["samples"], 1):
-        if (
-            not isinstance(sample, dict)
-            or not isinstance(sample.get("line"), str)
-            or not isinstance(sample.get("expect"), dict)
-        ):
-            raise ValueError(f"sample {number} needs `line` and `expect`")
-        _check(format, number, sample["line"], sample["expect"])
-    return format
+    traits = {
+        "name": table["name"],
+        "about": str(table.get("about", "A format from a TOML file")),
+        "level": level,
+        "every_rank": table.get("every_rank") is True,
+        "standing_advice": _table_of(table, "advice", str),
+        "declared_rules": _declared_rules(table),
+    }
+    return type("Described", (Format,), traits)
 
 
-def _build(table: dict[str, Any]) -> type[Format]:
-    groups = re.compile(table["pattern"]).groupindex
-    if reserved := groups.keys() & COLUMNS - {"step", *METRICS}:
-        raise ValueError(f"a group cannot be called `{min(reserved)}`")
-    cells = Table({"step": "step"} | {key.lower(): name for key, name in table.get("keys", {}).items()})
-    scales = {name: Field(name, float(factor)) for name, factor in table.get("scale", {}).items()}
+def _table_of(table: dict[str, Any], key: str, kind: Any) -> dict[str, Any]:
+    found = table.get(key, {})
+    if not isinstance(found, dict) or not all(isinstance(value, kind) for value in found.values()):
+        raise ValueError(f"`{key}` must be a table of {'texts' if kind is str else 'numbers'}")
+    return found
 
-    class Described(Format):
-        name = table["name"]
-        about = str(table.get("about", "A format from a TOML file"))
-        level = Level.PLUGIN
 
-        @rule("", table["pattern"])
-        def line(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+def _declared_rules(table: dict[str, Any]) -> list[Declared]:
+    cells = Table({"step": "step"} | {key.lower(): name for key, name in _table_of(table, "keys", str).items()})
+    scale, missing = (_table_of(table, key, int | float) for key in ("scale", "missing"))
+    rules = []
+    for key, kind in _RULE_KEYS.items():
+        # A format with no step line never owns an attempt, so all that it has is heard in every log.
+        secondary = kind not in ("step", "launch") and "pattern" in table
+        for pattern in given if isinstance(given := table.get(key, []), list) else [given]:
+            rules.append(Declared(kind, pattern, cells, scale, missing, secondary))
             try:
-                values = {k: float(v.replace(",", "")) for k, v in match.groupdict().items() if v and k != "cells"}
-            except ValueError:
-                log.problem(UNREADABLE, line)
-                return
-            if "cells" in groups:
-                values = cells.read(match["cells"] or "") | values
-            _report(log, line, {k: float(scales[k].convert(v)) if k in scales else v for k, v in values.items()})
-
-    return Described
-
-
-def _report(log: Recorder, line: Line, values: Values) -> None:
-    total = values.pop("total_steps", None)
-    if "eval_loss" in values and "loss" not in values:
-        log.evaluate(line, values, values.get("step"))
-    elif "step" not in values:
-        log.attach(line, values)
-    elif log.step(line, values["step"], values):
-        log.configure({"total_steps": total})
+                groups = re.compile(pattern).groupindex
+            except (re.error, TypeError) as error:
+                raise ValueError(f"`{key}` is not valid: {error}") from None
+            if kind != "settings" and (reserved := groups.keys() & COLUMNS - {"step", *METRICS}):
+                raise ValueError(f"a group cannot be called `{min(reserved)}`")
+    if not rules:
+        raise ValueError("it needs `pattern`")
+    return rules
 
 
-def _check(format: type[Format], number: int, text: str, expected: dict[str, Any]) -> None:
-    parser = Parser(Rulebook([format]))
-    # A row that stands open lets a sample with no step of its own show what it adds.
-    parser.log.progress.row = {"step": -1, "flags": 0}
-    found = parser.ending(text.encode()).batch.rows[-1]
-    if found == {"step": -1, "flags": 0}:
-        raise ValueError(f"sample {number} gives no values: the pattern does not match it, or a group is not a number")
-    for name, value in expected.items():
-        got = found.get(name)
-        if (
-            got is None
-            or not isinstance(value, int | float)
-            or not (math.isclose(got, value) or repr(got) == repr(value))
-        ):
-            raise ValueError(f"sample {number} gives {name} = {got}, not {value}")
+def check_samples(format: type[Format], samples: list[Any]) -> None:
+    """Raises ValueError, naming the sample and field that does not come out as stated, or a pattern with no sample."""
+    rulebook, lines = Rulebook([format]), list[Line]()
+    for number, sample in enumerate(samples, 1):
+        text, expected = (sample.get("line"), sample.get("expect")) if isinstance(sample, dict) else (None, None)
+        if not isinstance(text, str) or not isinstance(expected, dict):
+            raise ValueError(f"sample {number} needs `line` and `expect`")
+        pieces = [line for raw in text.encode().splitlines() for line in clean(raw)]
+        if not (found := _reading(rulebook, pieces)):
+            raise ValueError(f"sample {number} gives no values: no pattern matches it, or a group is not a number")
+        for name, value in expected.items():
+            if not _agrees(found.get(name), value):
+                raise ValueError(f"sample {number} gives {name} = {found.get(name)}, not {value}")
+        lines += pieces
+    for rule in format.rules():
+        if not any(rule.pattern.search(line.text) for line in lines):
+            raise ValueError(f"no sample matches '{rule.pattern.pattern}'")
+
+
+def _reading(rulebook: Rulebook, lines: list[Line]) -> dict[str, Any]:
+    """The settings, values and checkpoint that the lines give, in an attempt that the format owns."""
+    ledger = Ledger()
+    attempt, dispatcher = ledger.attempt, Dispatcher(rulebook, ledger)
+    attempt.owner.inherited = rulebook.formats[0].name
+    attempt.rows.open = {"step": -1, "flags": 0}  # lets a sample with no step of its own show what it adds
+    for line in lines:
+        dispatcher.dispatch(line)
+    if not dispatcher.claimed or ledger.problems:
+        return {}
+    found = attempt.config | (attempt.rows.open or {})
+    if save := dispatcher.log.unfinished_save:
+        dispatcher.log.saved(*save)
+    for event in ledger.batch.events:
+        folder = attempt.checkpoints.saved_to or attempt.checkpoints.loaded_from
+        found |= {"event": event.kind, "step": event.step, "folder": folder}
+    return found
+
+
+def _agrees(got: object, wanted: object) -> bool:
+    if isinstance(got, int | float) and isinstance(wanted, int | float):
+        return math.isclose(got, wanted) or (math.isnan(got) and math.isnan(wanted))
+    return got == wanted

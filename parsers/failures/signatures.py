@@ -54,6 +54,6 @@ def read_signature(table: dict[str, Any]) -> Signature:
 
 
 @cache
-def built_in_signatures() -> tuple[Signature, ...]:
+def built_in_signatures() -> list[Signature]:
     tables = tomllib.loads(files("parsers.failures").joinpath("signatures.toml").read_text(encoding="utf-8"))
-    return tuple(map(read_signature, tables["signature"]))
+    return list(map(read_signature, tables["signature"]))

@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from parsers.engine.recorder import Recorder, excerpt
-from parsers.engine.rules import Format, rule
 from parsers.failures.signatures import ROLES, Signature
-from parsers.model.records import Clue
-from parsers.text.lines import Line
+from parsers.plugin import Clue, Format, Line, Recorder, excerpt, rule
 
 _HARMLESS = re.compile(r"NCCL INFO|Retrying \(Retry|^\s{2,}(?:raise |assert |logger\.|print\()")
 _NAME = r"[A-Za-z_][\w.]{0,120}"
@@ -30,13 +27,13 @@ class Failures(Format):
 
     open_tracebacks: int = 0
     patience: int = 0
-    after_frame: bool = False
+    after_frame: bool = False  # the line before was a stack frame or its source
     packages: str = ""  # where the latest stack frames were
     ignoring: int = 0  # tracebacks that Python has said it ignores, and that have yet to end
     ignoring_from: int = 0  # the line that last said so
     ignored_at: int | None = None  # the line of the last exception, if it was one of those
-    chained: bool = False
-    culprit_lines: int = 0
+    chained: bool = False  # the next exception was raised while the last was handled
+    culprit_lines: int = 0  # of torchrun's report on the first failure, still to come
 
     @rule(("Exception ignored", "--- Logging error ---", "Exception in thread", "Error in atexit"))
     def not_fatal(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
@@ -62,14 +59,13 @@ class Failures(Format):
 
     @rule("Root Cause (first observed failure)")
     def launcher_report(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        if not log.attempt.culprit:
-            self.culprit_lines, self.listening = 6, True
+        self.culprit_lines, self.listening = 6, True
 
     def overhear(self, log: Recorder, line: Line) -> bool:
         if self.culprit_lines:
             self.culprit_lines -= 1
             if found := _CULPRIT.match(line.text):
-                log.attempt.culprit[found[1]] = int(found[2]) if found[2].isdecimal() else found[2]
+                log.blame(found[1], int(found[2]) if found[2].isdecimal() else found[2])
         if self.open_tracebacks and "Traceback (most" not in line.text:
             self._read_traceback(log, line, 0)
         self.listening = bool(self.open_tracebacks or self.culprit_lines)
@@ -103,14 +99,12 @@ class Failures(Format):
         if self._identify(line):
             return
         kind = "cuda_error" if "CUDA error" in line.text else "exception"
-        log.event(kind, line, log.attempt.position, start=start)
+        log.event(kind, line, log.position, start=start)
         if ignored:
             return
         clue = _clue(log, line, "exception", "exception", _REMEDY, start)
-        clue.message = clue.message.removesuffix("\\n']")
-        if chained:  # the last exception of a chain is the one that ended the job
-            log.attempt.clues = [c for c in log.attempt.clues if (c.kind, c.rank) != ("exception", clue.rank)]
-        log.suspect(clue)
+        # The last exception of a chain is the one that ended the job.
+        log.suspect(replace(clue, message=clue.message.removesuffix("\\n']")), supersedes=chained)
 
     def _identify(self, line: Line) -> tuple[Signature, int, dict[str, str]] | None:
         if _HARMLESS.search(line.text):
@@ -124,30 +118,26 @@ class Failures(Format):
             return
         signature, phrase, groups = found
         if signature.role == "warning":
-            log.attempt.advice[signature.kind] = signature.remedy
+            log.advise(signature.kind, signature.remedy)
             return
         start = 0 if phrase < 250 else phrase - 40
         if signature.event:
-            log.event(signature.event, line, log.attempt.position, start=start)
-        if self.ignored_at == line.number and (log.attempt.finished or signature.role != "root"):
+            log.event(signature.event, line, log.position, start=start)
+        if self.ignored_at == line.number and (log.has_finished or signature.role != "root"):
             return
         clue = _clue(log, line, signature.kind, signature.role, signature.remedy, start)
-        clue.blames = signature.blames
-        if clue.message.startswith("KeyboardInterrupt"):  # it has no message, so the rest is another rank's text
-            clue.message = "KeyboardInterrupt"
-        clue.host = groups.get("host") or (clue.host if signature.blames else None)
-        if (groups.get("rank") or "").isdecimal():
-            clue.rank = int(groups["rank"])
-        log.suspect(clue)
+        # KeyboardInterrupt has no message, so what follows it on the line is another rank's text.
+        message = "KeyboardInterrupt" if clue.message.startswith("KeyboardInterrupt") else clue.message
+        host = groups.get("host") or (clue.host if signature.blames else None)
+        rank = int(groups["rank"]) if (groups.get("rank") or "").isdecimal() else clue.rank
+        log.suspect(replace(clue, message=message, blames=signature.blames, host=host, rank=rank))
 
 
 def _clue(log: Recorder, line: Line, kind: str, role: str, remedy: str, start: int) -> Clue:
-    time = line.time(start + 200)
-    clue = Clue(kind, role, excerpt(line.text, start), remedy, line.number, line.offset, log.attempt.position)
-    clue.time, clue.rank, clue.host = time or line.arrival, line.rank, line.host
+    rank, host, time = line.rank, line.host, line.time(start + 200) or line.arrival
     if named := _RANK.search(line.text):
-        clue.rank, clue.host = int(named[1] or named[2]), named[3] or clue.host
-    return clue
+        rank, host = int(named[1] or named[2]), named[3] or host
+    return Clue(kind, role, excerpt(line.text, start), remedy, line.number, line.offset, log.position, time, rank, host)
 
 
 def failures_format(known: Sequence[Signature]) -> type[Format]:
@@ -162,3 +152,16 @@ def failures_format(known: Sequence[Signature]) -> type[Format]:
             super().signature(log, line, match)
 
     return Signatures
+
+
+def witness_format(signature: Signature) -> type[Format]:
+    """A format that only claims the lines of a user's signature, so that a source remembers having needed it."""
+
+    class Witness(Format):
+        name = f"signature {signature.kind}"
+
+        @rule(signature.text, "^")
+        def line(self, log: Recorder, line: Line, match: re.Match[str]) -> bool:
+            return signature.find(line.text, signature.within or "") is not None
+
+    return Witness

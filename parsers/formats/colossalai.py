@@ -3,14 +3,24 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Any
 
-from parsers.engine.counting import BarCounter
-from parsers.engine.recorder import Recorder
-from parsers.engine.rules import Level, Role, rule
-from parsers.model.schema import Values
-from parsers.text.cells import EPOCH, NUMBER, Field, Slot, Table, frame_slots
-from parsers.text.lines import Line
+from parsers.plugin import (
+    EPOCH,
+    EPOCH_AS_STEP,
+    NUMBER,
+    BarCounter,
+    Declared,
+    Field,
+    Level,
+    Line,
+    Recorder,
+    Role,
+    Slot,
+    Table,
+    Values,
+    frame_slots,
+    rule,
+)
 
 BAR_KEYS = Table(
     {
@@ -47,7 +57,7 @@ SUMMARY_KEYS = Table(prefix="run_mean/")
 _BAR = (
     r"^(?:\[Epoch (?P<from_zero>\d{1,9}) (?:/ Train|train)\]|(?:Train step of e|E)poch (?P<also_from_zero>\d{1,9})"
     r"|Epoch \[?(?P<from_one>\d{1,9})(?:/(?P<epochs>\d{1,9}))?\]?|Train epoch \[\d{1,9}/\d{1,9}\]|Step)"
-    r": +\d(?!.*(?:v_num|reduced_train_loss)=)"
+    r": +\d"
 )
 _LABEL = re.compile(_BAR)
 _TFLOPS = re.compile(rf", ({NUMBER}) Tflops")
@@ -69,26 +79,28 @@ class ColossalAI(BarCounter):
     name = "colossalai"
     about = "ColossalAI's Trainer hooks and Booster scripts, ColossalChat, Colossal-LLaMA, Open-Sora"
     level = Level.TRAINER
+    declared_rules = (Declared("finish", "Median TFLOPS is"),)
 
     epoch_length: int | None = None
-    summary: dict[str, Any] | None = None  # an epoch's line, waiting to learn how many steps an epoch has
+    summary: tuple[Line, Values] | None = None  # an epoch's line, waiting to learn how many steps an epoch has
     evaluating: bool = False
 
-    @rule(("Epoch", "Step"), _BAR + r"(?=.*=)", on="frame", cells=_bar_slots, role=Role.STEP)
-    @rule(("Epoch", "Step"), _BAR + r"(?!.*=)", on="frame", cells=_bar_slots, role=Role.TICK)
-    def bar(self, log: Recorder, line: Line, values: Values) -> None:
+    @rule(("Epoch", "Step"), _BAR + r"(?=.*=)", on="frame", cells=_bar_slots, role=Role.STEP, looseness=2)
+    @rule(("Epoch", "Step"), _BAR + r"(?!.*=)", on="frame", cells=_bar_slots, role=Role.TICK, looseness=2)
+    def bar(self, log: Recorder, line: Line, values: Values) -> bool:
         label = _LABEL.match(line.text)
         assert label is not None and line.frame is not None
         epoch, first = int(values["epoch"]) if "epoch" in values else None, int(bool(label["from_one"]))
         if label["from_zero"]:
             self.epoch_length = line.frame.total
             log.recognise()
-            log.attempt.advice["no_loss"] = _NO_LOSS
+            log.advise("no_loss", _NO_LOSS)
         self.read_bar(log, line, values, epoch, first)
         if "loss" in values and label["epochs"] and line.frame.total:
             log.configure({"total_steps": int(label["epochs"]) * line.frame.total})
         elif "loss" not in values and label["from_zero"]:
             log.tick(line, self.bar_step(line, epoch, first))
+        return True
 
     @rule(("/ Train]: ", "Training - Epoch"), _HOOK.format("Train") + r"(?P<cells>\w{1,40} = .*)", cells=EPOCH_KEYS)
     def epoch_summary(self, log: Recorder, line: Line, values: Values) -> None:
@@ -103,8 +115,8 @@ class ColossalAI(BarCounter):
                 line, {f"epoch_mean_{name}": values[name] for name in ("loss", "samples_per_s") if name in values}
             )
             return
-        self.summary = {"values": values, "line": [line.text[:200], line.number, line.offset, "", line.arrival]}
-        log.progress.begun = True
+        self.summary = line.kept(), values
+        log.hold_back()
         if self.epoch_length:
             self.close(log)
 
@@ -118,11 +130,11 @@ class ColossalAI(BarCounter):
     def close(self, log: Recorder) -> None:
         if self.summary is None:
             return
-        line, values, self.summary = Line(*self.summary["line"]), self.summary["values"], None
+        (line, values), self.summary = self.summary, None
         if self.epoch_length:
             log.step(line, (values["epoch"] + 1) * self.epoch_length, values)
         elif log.step(line, values["epoch"], values, level=Level.EPOCHS):
-            log.attempt.estimated["step"] = "the log gives no step count, so the step is the epoch's number"
+            log.estimate("step", EPOCH_AS_STEP)
 
     @rule(("/ Test]: ", "Testing - Epoch"), _HOOK.format("Test") + r"(?P<cells>\w{1,40} = .*)", cells=TEST_KEYS)
     def test(self, log: Recorder, line: Line, values: Values) -> None:
@@ -134,7 +146,8 @@ class ColossalAI(BarCounter):
         values.pop("timestamp", None)
         log.rank(0, values)
         if self.summary:
-            self.summary["values"] |= values
+            _, waiting = self.summary
+            waiting |= values
         else:
             log.attach(line, values)
 
@@ -166,13 +179,9 @@ class ColossalAI(BarCounter):
         log.attach(line, values)
         log.finished(line)
 
-    @rule("Median TFLOPS is")
-    def done(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.finished(line)
-
     @rule(("Found overflow. Skip step", "found inf during", "Overflow occurs, the loss scale is adjusted"))
     def overflow(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.event("overflow", line, log.attempt.position + 1 if self.taken and log.attempt.position else None)
+        log.event("overflow", line, log.position + 1 if self.taken and log.position else None)
 
     @rule(
         ("Saved checkpoint at epoch", " is saved to "),
@@ -180,8 +189,9 @@ class ColossalAI(BarCounter):
     )
     def saved(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         self.close(log)
-        # `step S` in these lines may count micro-batches or from the resume point, so the bar has the say.
-        named, position = re.search(r"(?:global_step|for iteration) (\d{1,12})", match[0]), log.attempt.position
+        # `step S` in these lines may count micro-batches or from the resume point, so the bar's step is taken.
+        # A new postfix beside the old count means that the step is done, and the count about to move.
+        named, position = re.search(r"(?:global_step|for iteration) (\d{1,12})", match[0]), log.position
         ahead = self.redrawn and self.shown != self.taken
         log.saved(line, int(named[1]) if named else position and position + ahead, match[0].split()[-1], match.start())
 

@@ -3,12 +3,23 @@
 import re
 from dataclasses import dataclass
 
-from parsers.engine.counting import EpochCounter
-from parsers.engine.recorder import MAX_TABLE, UNREADABLE, Recorder
-from parsers.engine.rules import Level, Role, rule
-from parsers.model.schema import Values
-from parsers.text.cells import EPOCH, NUMBER, STEP, Field, Table, flatten, json_object
-from parsers.text.lines import Line
+from parsers.plugin import (
+    EPOCH,
+    NUMBER,
+    STEP,
+    Declared,
+    EpochCounter,
+    Field,
+    Level,
+    Line,
+    Recorder,
+    Role,
+    Table,
+    Values,
+    flatten,
+    json_object,
+    rule,
+)
 
 KEYS = Table(
     {
@@ -67,16 +78,24 @@ class CPM(EpochCounter):
     name = "cpm"
     about = "CPM-9G, FM9G, CPM-Bee, CPM-Ant, ModelCenter and BMTrain, on the console or in --log-dir; CPM-1 and CPM-2"
     level = Level.TRAINER
+    declared_rules = (
+        Declared("launch", "== Initialization =="),
+        Declared("settings", r"^world_size : +(?P<world_size>\d{1,9})"),
+        Declared("evaluation", rf"\| Eval (?:\| Iter: +\d{{1,12}} \| )?loss: (?P<loss>{NUMBER})"),
+        Declared("save", r"Save checkpoint successfully, ckpt file path: (?P<folder>\S{1,500}?)/(?P<step>\d{1,12})/"),
+        Declared("load", r"start to load checkpoints ?(?P<folder>\S*)"),
+        Declared("finish", "the finetune loop early stopped"),
+    )
 
-    batches: int | None = None
-    overflowed: bool = False
-    exporting: int | None = None
-    inflated: bool = False
+    batches: int | None = None  # in an epoch
+    overflowed: bool = False  # the next step was skipped
+    exporting: int | None = None  # the step of the save under way
+    inflated: bool = False  # the token figures are too high
 
     @rule("Iter: ", rf"(?<!dev )(?<!Eval )(?<!\d ){_STEP_LINE}", cells=KEYS, role=Role.STEP)
     def step(self, log: Recorder, line: Line, values: Values) -> None:
         if "loss" not in values:
-            log.problem(UNREADABLE, line)
+            log.unreadable(line)
             return
         if values.get("grad_norm") == 0:
             del values["grad_norm"]  # a micro-batch with no update
@@ -86,14 +105,14 @@ class CPM(EpochCounter):
         length = int(total or 0) if per_epoch else self.batches
         step = self.running(int(values["step"]), values.get("epoch"), length, first)
         made, self.overflowed = self.report(log, line, step, values, skipped=self.overflowed), False
-        if made and step == log.attempt.first_step:
+        if made and step == log.first_step:
             self._describe(log, line, None if per_epoch else total)
 
     def _describe(self, log: Recorder, line: Line, total: float | None) -> None:
-        config = log.attempt.config
+        config = log.config
         if _SMOOTHED_TIME.match(line.text):
-            log.attempt.estimated["step_time_s"] = "the script's moving average"
-        log.attempt.fill = "token/max"
+            log.estimate("step_time_s", "the script's moving average")
+        log.scale_tokens_by("token/max")
         log.configure({"total_steps": total})
         log.configure({"seq_length": config.get("max_length")}, weak=True)
         batch, ranks, split = (
@@ -104,17 +123,23 @@ class CPM(EpochCounter):
         if isinstance(batch, int) and ranks and isinstance(split, int) and split > 0:
             log.configure({"global_batch_size": batch * ranks / split}, weak=True)
 
-    @rule("| Iter:", r"^\| Iter:", fallback=True)
+    @rule("| Iter:", r"^\| Iter:", fallback=True, secondary=True)
     def broken_step(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.problem(UNREADABLE, line)
+        log.unreadable(line)
 
-    @rule("| ", rf"^(?:task_loss:\t)?(?!\| (?:Iter|Epoch|Eval loss):){_TASKS}", cells=TASK_LOSSES, role=Role.AFTER)
-    @rule("task_tokens", rf"^task_tokens \(B\):\t{_TASKS}", cells=TASK_TOKENS, role=Role.AFTER)
+    @rule(
+        "| ",
+        rf"^(?:task_loss:\t)?(?!\| (?:Iter|Epoch|Eval loss):){_TASKS}",
+        cells=TASK_LOSSES,
+        role=Role.AFTER,
+        secondary=True,
+    )
+    @rule("task_tokens", rf"^task_tokens \(B\):\t{_TASKS}", cells=TASK_TOKENS, role=Role.AFTER, secondary=True)
     def tasks(self, log: Recorder, line: Line, values: Values) -> None:
-        if log.progress.numbered_by == self.name:
+        if log.has_begun:
             log.attach(line, values)
 
-    @rule("mem_usage (", rf"mem_usage \(({NUMBER}), {NUMBER}, ({NUMBER})\)")
+    @rule("mem_usage (", rf"mem_usage \(({NUMBER}), {NUMBER}, ({NUMBER})\)", secondary=True)
     def memory(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.attach(line, {"memory/max_allocated_gib": float(match[1]), "memory/max_reserved_gib": float(match[2])})
 
@@ -134,7 +159,7 @@ class CPM(EpochCounter):
         record = json_object(line.text[match.start() :]) or {}
         values = JSON_KEYS.rename(dict(flatten(record)))
         if "step" not in values or "_time" not in values:
-            log.problem(UNREADABLE, line)
+            log.unreadable(line)
             return
         if "iteration" in record:  # FM9G, where `time` is a duration
             values["step_time_s"] = values["_time"]
@@ -153,26 +178,19 @@ class CPM(EpochCounter):
             self._inspected(log, record.get("model_inspect"))
 
     def _inspected(self, log: Recorder, table: object) -> None:
-        for row in table[:MAX_TABLE] if isinstance(table, list) else ():
+        for row in table if isinstance(table, list) else ():
             if isinstance(row, dict):
-                log.attempt.inspection[ascii(row.get("name"))[1:-1]] = {"shape": ascii(row.get("shape"))} | dict(
-                    flatten(row)
-                )
+                log.inspect(ascii(row.get("name"))[1:-1], {"shape": ascii(row.get("shape"))} | dict(flatten(row)))
 
     @rule("grad_std", r"^ name +shape +max ")
     def table_head(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         self.listening = True
 
     def overhear(self, log: Recorder, line: Line) -> bool:
-        row, table = _TABLE_ROW.match(line.text), log.attempt.inspection
-        if row and (row[1] in table or len(table) < MAX_TABLE):
-            table[row[1]] = {"shape": row[2]} | dict(zip(_STATISTICS, map(float, row[3].split()), strict=True))
+        if row := _TABLE_ROW.match(line.text):
+            log.inspect(row[1], {"shape": row[2]} | dict(zip(_STATISTICS, map(float, row[3].split()), strict=True)))
         self.listening = bool(row)
         return self.listening
-
-    @rule("Eval", rf"\| Eval (?:\| Iter: +\d{{1,12}} \| )?loss: ({NUMBER})")
-    def validation(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.evaluate(line, {"eval_loss": float(match[1])})
 
     @rule("eval_loss: ", r"^iteration (?P<step>\d{1,12}) \|(?P<cells> +eval_loss: .*)", cells=EVAL_KEYS)
     def numbered_validation(self, log: Recorder, line: Line, values: Values) -> None:
@@ -186,34 +204,13 @@ class CPM(EpochCounter):
     def epoch_length(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         self.batches = int(match[1])
 
-    @rule("== Initialization ==")
-    def start(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.launch(line, "bmtrain")
-        log.recognise()
-
-    @rule("world_size : ", r"^world_size : +(\d{1,9})")
-    def world(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.configure({"world_size": int(match[1])})
-
     @rule("start to export ckpt", r"start to export ckpt, .{0,500}file prefix=\S*?(?:(?<!-)-(\d{1,12}))?$")
     def saving(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         self.exporting = int(match[1]) if match[1] else None
 
     @rule(("Successfully save model files", "is the best checkpoint now"))
     def saved(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.saved(line, self.exporting or log.attempt.position)
-
-    @rule("Save checkpoint successfully", r"Save checkpoint successfully, ckpt file path: (\S{1,500}?)/(\d{1,12})/")
-    def saved_by_path(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.saved(line, int(match[2]), match[1])
-
-    @rule("start to load checkpoints", r"start to load checkpoints ?(\S*)")
-    def loaded(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.loaded(line, None, match[1])
-
-    @rule("the finetune loop early stopped")
-    def done(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.finished(line)
+        log.saved(line, self.exporting or log.position)
 
     def close(self, log: Recorder) -> None:
         self.listening = False

@@ -3,13 +3,18 @@
 import re
 from dataclasses import dataclass
 
-from parsers.engine.recorder import Recorder
-from parsers.engine.rules import Format, Level, rule
-from parsers.model.config import literal
-from parsers.model.records import ReadAgain
-from parsers.model.schema import Values
-from parsers.text.cells import NUMBER, Table
-from parsers.text.lines import Line
+from parsers.plugin import (
+    NUMBER,
+    Declared,
+    Format,
+    Level,
+    Line,
+    Recorder,
+    Table,
+    Values,
+    literal,
+    rule,
+)
 
 PIPELINE_KEYS = Table({"steps": "step", "iter time": "step_time_s", "samples/sec": "samples_per_s"})
 RATE_KEYS = Table(
@@ -32,7 +37,7 @@ MEMORY_KEYS = Table(
 TIMER_KEYS = Table(prefix="timer/", unit="ms")
 
 _MEANS = {"train_batch_size": "global_batch_size"}
-_TAG = r"global_step(\d{1,12})"
+_TAG = r"global_step(?P<step>\d{1,12})"
 _IN_MILLISECONDS = re.compile(r"0\.6\.[23](?!\d)")
 _ADVICE = {
     "no_steps": 'DeepSpeed prints steps only with "steps_per_print" in its config; from 0.17.6 it also needs the INFO '
@@ -46,21 +51,26 @@ class DeepSpeed(Format):
     name = "deepspeed"
     about = "The DeepSpeed engine, pipeline engine and launcher; DeepSpeed-Chat"
     level = Level.ENGINE
+    standing_advice = _ADVICE
+    declared_rules = (
+        Declared("saving", rf"Saving model checkpoint: (?P<folder>\S{{1,500}}?)/(?:{_TAG}|[^/]{{1,80}})/[^/]{{1,80}}$"),
+        Declared("save", rf"\[Torch\] Checkpoint (?:{_TAG}|\S{{1,200}}) is ready now!"),
+    )
 
     untimed: int | None = None  # the step of a progress line that no timer line has followed yet
-    clocks: list[list[int]] | None = None  # step and time of the last two progress lines
-    names_iterations: bool = False
+    clocks: list[tuple[int, int]] | None = None  # step and time of the last two progress lines
+    names_iterations: bool = False  # overflows come with their step, so the lines without one are copies
 
     @rule("skipped=", rf"\bstep=(\d{{1,12}}), skipped=(\d{{1,12}}), lr=\[(?:\w{{0,9}}[.\w]{{0,9}}\()?({NUMBER})[,\])]")
     def progress(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        self._recognise(log)
+        log.recognise()
         step = int(match[1])
         if not step:  # printed while the engine is built
             return
         values = {"lr": float(match[3]), "skipped_total": float(match[2])}
         if (time := line.time(match.start())) is not None:
             values["timestamp"] = time
-            self.clocks = [*(self.clocks or [])[-1:], [step, time]]
+            self.clocks = [*(self.clocks or [])[-1:], (step, time)]
         self.untimed = step
         log.step(line, step, values)
 
@@ -74,13 +84,13 @@ class DeepSpeed(Format):
     def rate(self, log: Recorder, line: Line, values: Values) -> None:
         log.rank(0, {name: value for name, value in values.items() if name.startswith("memory/")})
         values = {name: value for name, value in values.items() if "_per_s" not in name or 0 < value < 1e15}
-        # The timer's own count starts again at a resume, so the progress line above it has the say.
+        # The timer's own count starts again at a resume, so the step of the progress line above it is preferred.
         step, self.untimed = self.untimed or self._timer_step(log, values), None
         if step:
             log.step(line, step, values)
 
     def _timer_step(self, log: Recorder, values: Values) -> int | None:
-        config, loaded = log.attempt.config, log.attempt.loaded or 0
+        config, loaded = log.config, log.loaded_step or 0
         if "_global" in values:
             return None if self.clocks else loaded + int(values["_global"])
         accumulation = config.get("gradient_accumulation_steps")
@@ -91,7 +101,7 @@ class DeepSpeed(Format):
 
     @rule("iter time (s): ", r"steps: \d{1,12} loss: .*", cells=PIPELINE_KEYS)
     def pipeline(self, log: Recorder, line: Line, values: Values) -> None:
-        known = log.hints.get("pipeline_ms") or _IN_MILLISECONDS.match(str(log.attempt.config.get("deepspeed_version")))
+        known = log.hints.get("pipeline_ms") or _IN_MILLISECONDS.match(str(log.config.get("deepspeed_version")))
         if known and "step_time_s" in values:
             values["step_time_s"] = round(values["step_time_s"] / 1000, 9)
             values.pop("samples_per_s", None)  # 1,000 times too small, and so down to a digit or two
@@ -99,13 +109,13 @@ class DeepSpeed(Format):
             (before, then), (step, now) = self.clocks
             wall = (now - then) / 1e6 / max(step - before, 1)
             if step == values.get("step") and step > before and 0 < 300 * wall < values.get("step_time_s", 0):
-                raise ReadAgain(log.hints | {"pipeline_ms": True})
+                log.read_again({"pipeline_ms": True})
         if "step" in values:
             log.step(line, values["step"], values)
 
     @rule("time (ms) |", r"(?:\[Rank \d{1,9}\]|rank=\d{1,9}) time \(ms\) \|(?P<cells>.*)", cells=TIMER_KEYS)
     def timers(self, log: Recorder, line: Line, values: Values) -> None:
-        self._recognise(log)
+        log.recognise()
         values.pop("timestamp", None)
         if "| pipe_" in line.text:
             log.attach(line, values)
@@ -130,7 +140,7 @@ class DeepSpeed(Format):
     @rule("Max_MA", r"\bMA \d.{0,120}", cells=MEMORY_KEYS)
     def memory(self, log: Recorder, line: Line, values: Values) -> None:
         values.pop("timestamp", None)
-        if log.attempt.position is None and not log.progress.begun:  # no step yet, so this is no peak
+        if log.position is None and not log.has_begun:  # no step yet, so this is no peak
             values = {"memory/startup_gib": values.get("memory/allocated_gib", 0)}
         log.rank(0, values)
 
@@ -164,7 +174,7 @@ class DeepSpeed(Format):
 
     @rule("DeepSpeed info: ", r"DeepSpeed info: version=([\w.+]{1,40})")
     def version(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        self._recognise(log)
+        log.recognise()
         log.configure({"deepspeed_version": match[1]})
 
     @rule(
@@ -179,27 +189,15 @@ class DeepSpeed(Format):
     )
     def launcher(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.launch(line, f"deepspeed {match[2] or 'world'}")
-        self._recognise(log)
+        log.recognise()
         log.configure({"world_size": int(match[1])} if match[1] else {})
 
     @rule("exits successfully", r"Process \d{1,9} exits successfully")
     def clean_exit(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        # Whatever was printed, this worker went on to exit with 0; the launcher may yet say that another did not.
-        if not any(clue.kind == "launcher" for clue in log.attempt.clues):
-            for clue in log.attempt.clues:
-                clue.survived = 1
+        # This worker outlived all that was printed, unless the launcher has said that another one failed.
+        if not any(clue.kind == "launcher" for clue in log.clues):
+            log.survived()
         log.finished(line)
-
-    @rule(
-        "Saving model checkpoint: ", rf"Saving model checkpoint: (\S{{1,500}}?)/(?:{_TAG}|[^/]{{1,80}})/[^/]{{1,80}}$"
-    )
-    def saving(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.saving(line, int(match[2]) if match[2] else log.attempt.position, match[1])
-
-    @rule("is ready now!", rf"\[Torch\] Checkpoint (?:{_TAG}|\S{{1,200}}) is ready now!")
-    def saved(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        begun = log.progress.saving
-        log.saved(line, int(match[1]) if match[1] else log.attempt.position, begun["folder"] if begun else None)
 
     @rule(
         ("Loaded checkpoint from", "End Load checkpoint from"), r"\[Torch\] (?:Loaded|End Load) checkpoint from (\S+)"
@@ -207,7 +205,3 @@ class DeepSpeed(Format):
     def loaded(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         tag = re.search(_TAG, match[1])
         log.loaded(line, int(tag[1]) if tag else None, match[1].rsplit("/", 2)[0])
-
-    def _recognise(self, log: Recorder) -> None:
-        log.recognise()
-        log.attempt.advice = _ADVICE | log.attempt.advice

@@ -2,14 +2,19 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from parsers.engine.counting import EpochCounter
-from parsers.engine.recorder import Recorder
-from parsers.engine.rules import Level, rule
-from parsers.model.records import ReadAgain
-from parsers.model.schema import Values
-from parsers.text.cells import NUMBER, Table
-from parsers.text.lines import Line
+from parsers.plugin import (
+    NUMBER,
+    Declared,
+    EpochCounter,
+    Level,
+    Line,
+    Recorder,
+    Table,
+    Values,
+    rule,
+)
 
 PPO_KEYS = Table(
     {
@@ -38,15 +43,27 @@ REWARD_KEYS = Table({"average reward score": "reward", "ema reward score": "rewa
 VALIDATION_KEYS = Table({"loss": "eval_loss"}, prefix="eval/")
 
 
+class LossSum(NamedTuple):
+    """Of one step's ranks and micro-batches."""
+
+    step: int
+    total: float
+    lines: int
+
+
 @dataclass
 class DeepSpeedChat(EpochCounter):
     name = "deepspeed"
     level = Level.TRAINER
     every_rank = True
+    declared_rules = (
+        Declared("metrics", r"(?P<cells>[Aa]verage reward score: .*)", REWARD_KEYS, secondary=True),
+        Declared("metrics", rf"^Epoch \d{{1,9}}/\d{{1,9}} with loss (?P<epoch_mean_loss>{NUMBER})", secondary=True),
+    )
 
     length: int | None = None
     epochs_done: int | None = None
-    losses: list[float] | None = None  # the step, and the sum and number of its ranks' and micro-batches' losses
+    losses: LossSum | None = None
 
     @rule("Beginning of Epoch", r"Beginning of Epoch \d{1,9}/(\d{1,9}), Total \w{1,20} Batches (\d{1,12})")
     def epoch_start(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
@@ -58,17 +75,17 @@ class DeepSpeedChat(EpochCounter):
         batch = self.running(int(match[2]), int(match[1]), self.length, 0)
         step, loss = batch // self._accumulation(log) + 1, float(match[3])
         if self.report(log, line, step, {"epoch": int(match[1]), "loss": loss}):
-            _, total, count = self.losses if self.losses and self.losses[0] == step else (step, 0, 0)
-            self.losses = [step, total + loss, count + 1]
-            log.attach(line, {"loss": (total + loss) / (count + 1)}, replace=True)
+            earlier = self.losses if self.losses and self.losses.step == step else LossSum(step, 0, 0)
+            self.losses = LossSum(step, earlier.total + loss, earlier.lines + 1)
+            log.attach(line, {"loss": self.losses.total / self.losses.lines}, replace=True)
 
-    @rule("/micro_step=", r"\bepoch=(\d{1,9})/micro_step=(\d{1,12})/global_step=(\d{1,12})")
+    @rule("/micro_step=", r"\bepoch=(\d{1,9})/micro_step=(\d{1,12})/global_step=(\d{1,12})", secondary=True)
     def engine_count(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         """With no config dump, the engine's timer is the first sign of how many micro-batches make a step."""
         if self.losses and not int(match[1]) and int(match[3]) and "accumulation" not in log.hints:
             ratio = round(int(match[2]) / int(match[3]))
             if ratio > 1 and ratio != self._accumulation(log):
-                raise ReadAgain(log.hints | {"accumulation": ratio})
+                log.read_again({"accumulation": ratio})
 
     @rule(
         ("act_loss", "Actor Loss"),
@@ -78,7 +95,7 @@ class DeepSpeedChat(EpochCounter):
     def ppo(self, log: Recorder, line: Line, values: Values) -> None:
         self.report(log, line, self.running(int(values["step"]), values["epoch"], self.length, 0) + 1, values)
 
-    @rule("End-to-End => ", r"End-to-End => (?P<cells>.*)", cells=SPEED_KEYS)
+    @rule("End-to-End => ", r"End-to-End => (?P<cells>.*)", cells=SPEED_KEYS, secondary=True)
     def speed(self, log: Recorder, line: Line, values: Values) -> None:
         log.attach(line, values, replace=True)  # the engine's rate leaves out generation
         log.configure({"seq_length": values.get("_length")})
@@ -86,10 +103,6 @@ class DeepSpeedChat(EpochCounter):
     @rule("|E2E latency=", r"\|E2E latency=.*", cells=SPEED_KEYS)
     def speed_ahead(self, log: Recorder, line: Line, values: Values) -> None:
         log.upcoming(values)
-
-    @rule("average reward score: ", r"[Aa]verage reward score: .*", cells=REWARD_KEYS)
-    def reward(self, log: Recorder, line: Line, values: Values) -> None:
-        log.attach(line, values)
 
     @rule("Model Parameters: ", r"^Model Parameters: (\d{1,5}\.\d{1,9}) B, .{0,200}Sequence Length: (\d{1,9})")
     def model(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
@@ -103,16 +116,12 @@ class DeepSpeedChat(EpochCounter):
     def validation(self, log: Recorder, line: Line, values: Values) -> None:
         known = self.epochs_done is not None and (self.length or not self.epochs_done)
         step = (self.epochs_done or 0) * (self.length or 0) // self._accumulation(log) if known else None
-        self.epochs_done, last = None, log.attempt.last_step
+        self.epochs_done, last = None, log.last_step
         if self.losses or step is None:
             step = last or 0
         if "eval_loss" in values or step == last:
             log.evaluate(line, values, step)
 
-    @rule(" with loss ", rf"^Epoch \d{{1,9}}/\d{{1,9}} with loss ({NUMBER})")
-    def epoch_mean(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.attach(line, {"epoch_mean_loss": float(match[1])})
-
     def _accumulation(self, log: Recorder) -> int:
-        found = log.hints.get("accumulation", log.attempt.config.get("gradient_accumulation_steps"))
+        found = log.hints.get("accumulation", log.config.get("gradient_accumulation_steps"))
         return found if isinstance(found, int) and found > 0 else 1

@@ -1,13 +1,19 @@
-"""FlagAI's trainers. Their line looks like Megatron's, but `iteration` counts micro-batches."""
+"""FlagAI's trainers. Their `iteration` counts micro-batches."""
 
 import re
 from dataclasses import dataclass
 
-from parsers.engine.recorder import Recorder
-from parsers.engine.rules import Format, Level, rule
-from parsers.model.schema import Values
-from parsers.text.cells import NUMBER, Table
-from parsers.text.lines import Line
+from parsers.plugin import (
+    NUMBER,
+    Declared,
+    Format,
+    Level,
+    Line,
+    Recorder,
+    Table,
+    Values,
+    rule,
+)
 
 KEYS = Table(
     {
@@ -25,6 +31,8 @@ class FlagAI(Format):
     name = "flagai"
     about = "FlagAI's Trainer and EnvTrainer, under DeepSpeed, BMTrain or plain PyTorch"
     level = Level.TRAINER
+    counts_micro_batches = True
+    declared_rules = (Declared("launch", "not_call_launch: "),)
 
     skipped_nan: bool = False
 
@@ -43,9 +51,8 @@ class FlagAI(Format):
         if self.skipped_nan and "loss" in values:
             values["diluted_loss"] = values.pop("loss")
             values.pop("perplexity", None)
-        self.skipped_nan, log.attempt.micro_steps = False, True
+        self.skipped_nan = False
         if log.step(line, values["step"], values, hidden_nan=hidden_nan):
-            log.attempt.micro_steps = True  # the step may have begun a new attempt
             log.configure({"total_steps": values["_total"]})
 
     @rule("Found NaN loss")
@@ -63,8 +70,3 @@ class FlagAI(Format):
     @rule("is saving checkpoint at", r"is saving checkpoint at iteration +(\d{1,12}) to (\S+)")
     def saving(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.saving(line, int(match[1]), match[2].rsplit("/", 2)[0])
-
-    @rule("not_call_launch: ")
-    def start(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.launch(line, "flagai")
-        log.recognise()

@@ -4,12 +4,27 @@ import math
 import re
 from dataclasses import dataclass
 
-from parsers.engine.counting import BarCounter, EpochCounter
-from parsers.engine.recorder import UNREADABLE, Recorder
-from parsers.engine.rules import Level, Role, rule
-from parsers.model.schema import Values
-from parsers.text.cells import EPOCH, ITEM, STEP, TOTAL, Field, Slot, Table, flatten, frame_slots, json_object
-from parsers.text.lines import Line
+from parsers.plugin import (
+    EPOCH,
+    EPOCH_AS_STEP,
+    ITEM,
+    STEP,
+    TOTAL,
+    BarCounter,
+    EpochCounter,
+    Field,
+    Level,
+    Line,
+    Recorder,
+    Role,
+    Slot,
+    Table,
+    Values,
+    flatten,
+    frame_slots,
+    json_object,
+    rule,
+)
 
 
 def _names(field: str | Field, keys: str) -> dict[str, str | Field]:
@@ -142,12 +157,12 @@ class Generic(EpochCounter, BarCounter):
             self._epoch(log, line, values)
         elif "eval_loss" in values or "test_loss" in values:
             self._validation(log, line, count, total, values)
-        elif count is not None and log.progress.numbered_by == self.name and _GARBLED.search(line.text):
-            log.problem(UNREADABLE, line)
+        elif count is not None and log.numbered_by == self.name and _GARBLED.search(line.text):
+            log.unreadable(line)
 
     def _step(self, log: Recorder, line: Line, count: int, total: float | None, values: Values) -> None:
         epoch = values["epoch"] // 1 if "epoch" in values else self.headed
-        self.total, length, row = total, int(total) if total else None, log.progress.row or {}
+        self.total, length, row = total, int(total) if total else None, log.row
         step = self.running(count, epoch, length, log.hints.get("first epoch") if length else None)
         if length and self.base and epoch is not None and math.isfinite(epoch):  # for the attempts to come
             log.hints.setdefault("first epoch", int(epoch) - self.base // length)
@@ -163,15 +178,14 @@ class Generic(EpochCounter, BarCounter):
     def heading(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         self.headed = int(match[1])
 
-    @rule("resum", r"\b[Rr]esum(?:ing|ed) (?:training )?from", fallback=True)
+    @rule("resum", r"\b[Rr]esum(?:ing|ed) (?:training )?from", fallback=True, secondary=True)
     def resumed(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        if log.progress.numbered_by == self.name:
-            log.loaded(line, None)
+        log.loaded(line, None)
 
     def _epoch(self, log: Recorder, line: Line, values: Values) -> None:
         if log.step(line, values["epoch"], values, level=Level.EPOCHS):
-            log.attempt.estimated["step"] = "the log gives no step count, so the step is the epoch's number"
-        elif log.attempt.level < Level.TRAINER:
+            log.estimate("step", EPOCH_AS_STEP)
+        elif log.numbering_level < Level.TRAINER:
             values["epoch_mean_loss"] = values["loss"]
             log.attach(line, {name: values[name] for name in ("epoch_mean_loss", "eval_loss") if name in values})
 
@@ -180,9 +194,11 @@ class Generic(EpochCounter, BarCounter):
         if count is None:
             log.evaluate(line, losses)
         # A count below the training step, or out of another total, is of validation batches.
-        elif total in (None, self.total) and self.base + count >= (log.attempt.last_step or 0):
+        elif total in (None, self.total) and self.base + count >= (log.last_step or 0):
             log.evaluate(line, losses, self.base + count)
 
+    # Lightning's bar, which names its logger's version.
+    @rule("v_num=", r"^(?:Epoch|Step).*v_num=", on="frame", cells=_bar_slots, looseness=1)
     @rule(
         "",
         r"^(?![^%=]{0,80}?(?<![a-zA-Z])(?i:val|eval|test|sanity))",
@@ -190,7 +206,7 @@ class Generic(EpochCounter, BarCounter):
         cells=_bar_slots,
         fallback=True,
     )
-    def bar(self, log: Recorder, line: Line, values: Values) -> None:
+    def bar(self, log: Recorder, line: Line, values: Values) -> bool:
         assert line.frame is not None
         label = _EPOCH_LABEL.search(line.frame.label)
         values.pop("eval_loss", None)  # repeated on every frame, long after its step
@@ -198,3 +214,4 @@ class Generic(EpochCounter, BarCounter):
         if label and "loss" in values:
             first = log.hints.setdefault("first epoch of a bar", int(bool(label[2]) or epoch == 1))
         self.read_bar(log, line, values, epoch, first)
+        return True

@@ -1,12 +1,16 @@
-"""What launchers and job scripts print, whichever trainer they start."""
+"""What launchers, job scripts and common libraries print, whichever trainer they start."""
 
 import re
 from dataclasses import dataclass
 
-from parsers.engine.recorder import Recorder
-from parsers.engine.rules import Format, rule
-from parsers.model.config import from_command, literal
-from parsers.text.lines import Line
+from parsers.plugin import (
+    Declared,
+    Format,
+    Line,
+    Recorder,
+    from_command,
+    rule,
+)
 
 _LAUNCHERS = r"torchrun|deepspeed|accelerate launch|colossalai run|python[\d.]{0,5}"
 # Flags that mean the same as one of our canonical settings.
@@ -15,10 +19,13 @@ _GPUS = (
     r"\b(?:NVIDIA|Tesla|AMD Instinct|Ascend) ?(?:GeForce )?"
     r"((?:RTX |G?[A-Z]|MI)?\d{2,4}[A-Z]?(?:[ -](?:PCI[Ee]|NVL|SXM))?)"
 )
+_PEFT_SIZES = r"trainable params: (?P<trainable_parameters>[\d,]{1,20}) \|\| all params: (?P<parameters>[\d,]{1,20})"
 
 
 @dataclass
-class Launch(Format):
+class Launchers(Format):
+    declared_rules = (Declared("settings", _PEFT_SIZES),)
+
     @rule(
         ("torchrun", "deepspeed", "accelerate launch", "colossalai run", "python"),
         rf"(?:^\+{{0,3}} ?|cmd = |[$#\]] )(?:[A-Z_]{{1,40}}=\S{{0,200}} ){{0,20}}(?:srun |nohup )?(?:/\S{{0,200}}/)?"
@@ -32,7 +39,7 @@ class Launch(Format):
             r"torchrun|deepspeed|accelerate|colossalai|.{0,200}(?:distributed|launcher)\.", match[0].lstrip("+ ")
         ):
             log.launch(line, "command")
-        elif log.attempt.last_step is not None:
+        elif log.last_step is not None:
             return
         config |= {ours: config[theirs] for theirs, ours in _MEANS.items() if theirs in config}
         nodes, each = config.get("nnodes", config.get("num_nodes", 1)), config.get("nproc_per_node")
@@ -48,7 +55,3 @@ class Launch(Format):
     @rule(("NVIDIA", "Tesla", "AMD Instinct", "Ascend"), _GPUS)
     def gpu(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.configure({"gpu": match[1]}, weak=True)
-
-    @rule("trainable params: ", r"trainable params: ([\d,]{1,20}) \|\| all params: ([\d,]{1,20})")
-    def peft(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.configure({"trainable_parameters": literal(match[1]), "parameters": literal(match[2])})

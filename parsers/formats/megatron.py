@@ -3,13 +3,25 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from parsers.engine.recorder import UNREADABLE, Recorder
-from parsers.engine.rules import Format, Level, Role, group_slots, rule
-from parsers.model.config import literal
-from parsers.model.schema import COLUMNS, Values
-from parsers.text.cells import NUMBER, Field, Slot, Table
-from parsers.text.lines import Line
+from parsers.plugin import (
+    METRICS,
+    NUMBER,
+    Declared,
+    Field,
+    Format,
+    Level,
+    Line,
+    Recorder,
+    Role,
+    Slot,
+    Table,
+    Values,
+    group_slots,
+    literal,
+    rule,
+)
 
 STEP_KEYS = Table(
     {
@@ -52,9 +64,8 @@ MEMORY_KEYS = Table(
 TIMER_KEYS = Table(prefix="timer/", unit="ms")
 
 _STEP_LINE = (
-    rf"(?:samples/sec: +(?P<samples_per_s>{NUMBER}) \| )?(?<!global )(?<!, )"
-    r"iteration +(?P<step>\d{1,12})/ *(?P<_total>\d{1,12}) \|"
-    r"(?!.{0,120}\| loss (?i:[\d-]|nan|inf))"  # FlagAI's look-alike
+    rf"(?:samples/sec: +(?P<samples_per_s>{NUMBER}) \| )?iteration +(?P<step>\d{{1,12}})/ *(?P<_total>\d{{1,12}}) \|"
+    r"(?=.{0,600}?\b(?:lm[ _]loss|elapsed time per iteration|consumed samples|number of \w{3,7} iterations))"
     # Another rank's text may be glued on after the last bar.
     r"(?P<cells>(?:(?! {0,9}(?:iteration +\d|after \d))[^|\[>]{1,200}+\|){0,200}+"
     r"(?: [\w/() -]{1,60}?:? +[\dn]\S*+ *$)?)"
@@ -71,7 +82,7 @@ def _step_slots(line: Line, match: re.Match[str]) -> list[Slot]:
     if "elapsed time per" in match["cells"]:
         # Megatron closes every cell with a bar, so a value with none after it was cut short.
         closed = line.text.rfind("|", 0, match.end())
-        slots = [slot for slot in slots if slot.end < closed or slot.field.name not in COLUMNS]
+        slots = [slot for slot in slots if slot.end < closed or slot.field.name not in METRICS]
     return group_slots(match) + slots
 
 
@@ -81,7 +92,7 @@ def _timer_slots(line: Line, match: re.Match[str]) -> list[Slot]:
 
 
 def _hides_nan(values: Values, *, after_nan: bool) -> bool:
-    """A NaN mean is not printed: its cell vanishes. But so does that of a negative mean, or of skipped steps."""
+    """Whether a line with no loss stands for NaN. Megatron leaves out the cell of a NaN, negative or skipped loss."""
     if "loss" in values or "skipped_iterations" not in values:
         return False
     if values["skipped_iterations"]:
@@ -92,40 +103,58 @@ def _hides_nan(values: Values, *, after_nan: bool) -> bool:
     return not other_loss and (after_nan or not values.get("grad_norm"))
 
 
+class BridgeSpeed(NamedTuple):
+    """Megatron Bridge prints this on a line of its own, before the step's."""
+
+    step_time_s: float
+    tflops_per_gpu: float
+
+
 @dataclass
 class Megatron(Format):
     name = "megatron"
     about = "Megatron-LM, Megatron-DeepSpeed, GPT-NeoX, NeMo, Bridge, Primus, MindSpeed, ms-swift's Megatron"
     level = Level.TRAINER
 
-    announced: list[float] | None = None  # Bridge's step time and TFLOP/s, which come before their step
+    declared_rules = (
+        Declared("settings", r"dummy tokens \(new size: (?P<padded_vocab_size>\d{1,9})\)"),
+        Declared(
+            "load",
+            r"successfully loaded checkpoint from (?P<folder>\S+) "
+            r"(?:\[[^\]]{0,80}\] )?at iteration +(?P<step>\d{1,12})",
+        ),
+        Declared("load", r"successfully loaded (?P<folder>\S{1,300}?)/(?:iter_|global_step)(?P<step>\d{1,12})/"),
+    )
 
-    @rule("iteration", _STEP_LINE, cells=_step_slots, role=Role.STEP)
+    announced: BridgeSpeed | None = None
+
+    @rule("iteration", _STEP_LINE, cells=_step_slots, role=Role.STEP, looseness=1)
     def step(self, log: Recorder, line: Line, values: Values) -> None:
         garbled = "loss" not in values and re.search("lm.loss", line.text)
         if garbled or values.keys().isdisjoint(("loss", "lr", "step_time_s")):
-            log.problem(UNREADABLE, line)
+            log.unreadable(line)
             if "step_time_s" not in values:
                 return
         skipped = values.get("skipped_iterations", 0)
         if skipped and values.get("loss") == 0:
             del values["loss"]  # the mean of no steps
-        hidden_nan = not garbled and _hides_nan(values, after_nan=bool(log.attempt.silent_nan))
-        if self.announced and abs(self.announced[0] - values.get("step_time_s", 0)) < 0.011:
-            values.setdefault("tflops_per_gpu", self.announced[1])
+        hidden_nan = not garbled and _hides_nan(values, after_nan=log.has_gone_nan)
+        if self.announced and abs(self.announced.step_time_s - values.get("step_time_s", 0)) < 0.011:
+            values.setdefault("tflops_per_gpu", self.announced.tflops_per_gpu)
         self.announced = None
         if log.step(line, values["step"], values, hidden_nan=hidden_nan, skipped=bool(skipped)):
             log.configure({"total_steps": values["_total"], "global_batch_size": values.get("global_batch_size")})
             if values.get("nan_iterations"):
                 log.event("nan", line, values["step"])
 
-    @rule(("elapsed time per iteration (", "| lm loss: "), r"^(?=.*\|)", fallback=True)
+    @rule(("elapsed time per iteration (", "| lm loss: "), r"^(?=.*\|)", fallback=True, secondary=True)
+    @rule("iteration  ", r"iteration  +\d{1,12}/ *\d{1,12} \|", fallback=True, secondary=True)
     def broken_step(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.problem(UNREADABLE, line)
+        log.unreadable(line)
 
     @rule("Step Time : ", rf"Step Time : ({NUMBER})s GPU utilization: ({NUMBER})(?:MODEL_)?TFLOP")
     def bridge_speed(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        self.announced = [float(match[1]), float(match[2])]
+        self.announced = BridgeSpeed(float(match[1]), float(match[2]))
 
     @rule(
         (" loss at ", " results at "),
@@ -142,9 +171,15 @@ class Megatron(Format):
         if values:
             log.evaluate(line, values, int(match["step"]) if match["step"] else None)
 
-    @rule("time (ms) |", r"(?<!\] )(?<!\d )time \(ms\) \|(?P<cells>.*)", cells=TIMER_KEYS, role=Role.AFTER)
-    @rule("..: (", rf"^ {{4}}([\w-]{{1,60}}) \.+: \({NUMBER}, ({NUMBER})\)", cells=_timer_slots, role=Role.AFTER)
-    @rule("..: ", rf"^ {{4}}([\w-]{{1,60}}) \.+: ({NUMBER})$", cells=_timer_slots, role=Role.AFTER)
+    @rule("time (ms) |", r"time \(ms\) \|(?P<cells>.*)", cells=TIMER_KEYS, role=Role.AFTER, secondary=True, looseness=1)
+    @rule(
+        "..: (",
+        rf"^ {{4}}([\w-]{{1,60}}) \.+: \({NUMBER}, ({NUMBER})\)",
+        cells=_timer_slots,
+        role=Role.AFTER,
+        secondary=True,
+    )
+    @rule("..: ", rf"^ {{4}}([\w-]{{1,60}}) \.+: ({NUMBER})$", cells=_timer_slots, role=Role.AFTER, secondary=True)
     def timers(self, log: Recorder, line: Line, values: Values) -> None:
         log.attach(line, {name: value for name, value in values.items() if name != "timestamp"})
 
@@ -169,10 +204,6 @@ class Megatron(Format):
         if 0 < float(match[1]) < 1e6:
             log.configure({"parameters": round(float(match[1]) * 1e9)})
 
-    @rule("dummy tokens", r"dummy tokens \(new size: (\d{1,9})\)")
-    def vocabulary(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.configure({"padded_vocab_size": int(match[1])})
-
     @rule("using world size: ", r"using world size: (\d{1,9})")
     def world(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         log.launch(line, "world size", leads=True)
@@ -196,18 +227,7 @@ class Megatron(Format):
     def saved(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         folder = re.search(r"iter_(\d{1,12})/", match[0])
         step = match[1] or (folder[1] if folder else match[3])
-        log.saved(line, int(step) if step else log.attempt.position, match[2], match.start())
-
-    @rule(
-        "successfully loaded",
-        r"successfully loaded checkpoint from (\S+) (?:\[[^\]]{0,80}\] )?at iteration +(\d{1,12})",
-    )
-    def loaded(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.loaded(line, int(match[2]), match[1])
-
-    @rule("successfully loaded", r"successfully loaded (\S{1,300}?)/(?:iter_|global_step)(\d{1,12})/")
-    def loaded_by_path(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.loaded(line, int(match[2]), match[1])
+        log.saved(line, int(step) if step else log.position, match[2], match.start())
 
     @rule("] datetime: ", r"\[([^\[\]]{1,80})\] datetime: ")
     def mark(self, log: Recorder, line: Line, match: re.Match[str]) -> None:

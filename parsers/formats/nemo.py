@@ -3,11 +3,16 @@
 import re
 from dataclasses import dataclass
 
-from parsers.engine.recorder import Recorder
-from parsers.engine.rules import Format, Level, rule
-from parsers.model.schema import Values
-from parsers.text.cells import Table
-from parsers.text.lines import Line
+from parsers.plugin import (
+    Declared,
+    Format,
+    Level,
+    Line,
+    Recorder,
+    Table,
+    Values,
+    rule,
+)
 
 KEYS = Table(
     {
@@ -28,6 +33,12 @@ class NeMo(Format):
     name = "megatron"
     level = Level.TRAINER
 
+    declared_rules = (
+        Declared("saving", r"global step (?P<step>\d{1,12}): .{0,200}saving model to '(?P<folder>[^']{1,500})/"),
+        Declared("load", r"Restored all states from the checkpoint (?:file )?at (?:(?P<folder>\S*)/)?"),
+        Declared("finish", r"`Trainer\.fit` stopped: "),
+    )
+
     validation: float | None = None
     shown: str = ""
 
@@ -43,19 +54,19 @@ class NeMo(Format):
             step = values["_in_epoch"]  # exact, where global_step has four digits
         if log.step(line, step, values):
             log.configure({"total_steps": values["_total"] + 1, "global_batch_size": values.get("global_batch_size")})
-            if step > values["_total"] + 1:  # so that was the length of an epoch
-                log.attempt.config.pop("total_steps", None)
+            if step > values["_total"] + 1:  # so the total is the length of an epoch, not of the run
+                log.unset("total_steps")
 
-    @rule("reduced_train_loss=", on="frame")
-    def bar(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+    @rule("reduced_train_loss=", "^.*reduced_train_loss=", on="frame")
+    def bar(self, log: Recorder, line: Line, match: re.Match[str]) -> bool:
         assert line.frame is not None
         postfix = line.frame.postfix
         values = KEYS.read(postfix)
         self._validate(log, line, values)
         shown = re.sub(r", val_loss=[^,]*", "", postfix)
         if shown == self.shown or "step" not in values:
-            return
-        self.shown, rounded, last = shown, _ROUNDED.findall(postfix), log.attempt.last_step
+            return True
+        self.shown, rounded, last = shown, _ROUNDED.findall(postfix), log.last_step
         if "consumed_samples" in rounded:
             values.pop("consumed_samples", None)
         if "global_step" not in rounded:
@@ -63,6 +74,7 @@ class NeMo(Format):
         elif last is not None:
             # tqdm prints every step near a thousand as 1e+3, so these are counted.
             log.step(line, last + 1, values)
+        return True
 
     def _validate(self, log: Recorder, line: Line, values: Values) -> None:
         """The latest validation loss is repeated on every line; when it changes, it belongs to the step before."""
@@ -70,15 +82,3 @@ class NeMo(Format):
         if loss is not None and repr(loss) != repr(self.validation):
             log.evaluate(line, {"eval_loss": loss})
         self.validation = loss
-
-    @rule("saving model to '", r"global step (\d{1,12}): .{0,200}saving model to '([^']{1,500})/")
-    def saving(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.saving(line, int(match[1]), match[2])
-
-    @rule("Restored all states from", r"Restored all states from the checkpoint (?:file )?at (\S+)")
-    def loaded(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.loaded(line, None, match[1].rpartition("/")[0])
-
-    @rule("`Trainer.fit` stopped: ")
-    def done(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.finished(line)

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 MASK = "***"
+_EXCERPT = 400  # characters
 
 _SECRET = (
     r"(?:secret(?:[_-]?(?:access[_-]?)?(?:key|id))?|passw(?:or)?d|passphrase|credentials?|authorization|webhook(?:_url)?"
@@ -23,6 +24,11 @@ _BARE = re.compile(r"\b(?:hf_|sk-|ghp_|glpat-|xox[bp]-)[\w-]{20,}+|(?<=://)[^/\s
 
 def mask_text(text: str) -> str:
     return _BARE.sub(MASK, _PAIR.sub(rf"\g<key>\g<lead>{MASK}", text))
+
+
+def excerpt(text: str, start: int = 0) -> str:
+    """A line as events and clues quote it. Masking comes first, so that the cut cannot hide a secret from it."""
+    return mask_text(text[start : start + 4 * _EXCERPT]).strip()[:_EXCERPT]
 
 
 def mask_value(key: str, value: Any) -> Any:

@@ -1,17 +1,17 @@
-"""What a parser reports besides rows. `Attempt`, `Clue` and `Problem` are stored, so new fields need defaults."""
+"""What a reader reports. Times are microseconds since 1970 on the log's own clock, which has no zone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 
-from parsers.model.schema import Values, rows_table
+from parsers.model.schema import EVENTS, Row, rows_table
 
 Config = dict[str, Any]
-Event = dict[str, Any]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Clue:
     """A line that may explain a failure."""
 
@@ -25,68 +25,100 @@ class Clue:
     time: int | None = None
     rank: int | None = None
     host: str | None = None
-    blames: bool = True
-    # Every rank that reported the same, and the number of steps that came afterwards.
-    ranks: list[int] = field(default_factory=list)
-    survived: int = 0
+    blames: bool = True  # the rank and host that report it are the ones at fault
+    ranks: tuple[int, ...] = ()  # every rank that reported the same
+    survived: int = 0  # steps that came afterwards
 
 
-@dataclass
-class Attempt:
-    """One start of the job, as far as one file tells. Times are microseconds on the log's own clock."""
-
+@dataclass(frozen=True)
+class Start:
     line: int = 1
     offset: int = 0
-    format: str | None = None
-    certainty: int = -1
-    level: int = 0
-    markers: list[str] = field(default_factory=list)
+    time: int | None = None
+    markers: tuple[str, ...] = ()  # the kinds of launch line that were seen
     leads: bool = False  # rank 0 announced the start here, so no other file of this launch does
-    start_time: int | None = None
-    end_time: int | None = None
-    first_step: int | None = None
-    last_step: int | None = None
+    loaded: int | None = None  # the step of the checkpoint that was resumed
+    loaded_from: str | None = None
+
+
+@dataclass(frozen=True)
+class Steps:
+    format: str | None = None
+    certainty: int = -1  # of `format`: where files disagree, the highest stands
+    level: int = 0  # of the format that numbered the steps
+    first: int | None = None
+    last: int | None = None
     first_loss: float | None = None
-    last_step_time: int | None = None
+    last_time: int | None = None
     last_row: int | None = None  # evaluations count too
     position: int | None = None  # progress bars count too
-    loaded: int | None = None
-    loaded_from: str | None = None
-    checkpoint: int | None = None
-    saved_to: str | None = None
+    micro_batches: bool = False  # a row is a micro-batch, not an optimizer step
+    fill: str | None = None  # the extra metric that holds the filled share of the sequence slots
+    estimated: dict[str, str] = field(default_factory=dict)  # column -> why
+
+
+@dataclass(frozen=True)
+class End:
+    time: int | None = None
     finished: bool = False
     exit_code: int | None = None  # known where `trainhub run` started the job
-    clues: list[Clue] = field(default_factory=list)
-    silent_nan: Clue | None = None
-    culprit: dict[str, Any] = field(default_factory=dict)
-    config: Config = field(default_factory=dict)
-    estimated: dict[str, str] = field(default_factory=dict)
-    advice: dict[str, str] = field(default_factory=dict)
-    ranks: dict[str, Values] = field(default_factory=dict)
-    inspection: dict[str, dict[str, Any]] = field(default_factory=dict)
-    micro_steps: bool = False  # a row is a micro-batch, not an optimizer step
-    fill: str | None = None  # the extra metric that holds the filled share of the sequence slots
-    document: bool = False  # the file is written anew each time, not appended to
-
-    @classmethod
-    def load(cls, saved: dict[str, Any]) -> Self:
-        nan = saved.get("silent_nan")
-        saved = saved | {"clues": [Clue(**clue) for clue in saved["clues"]], "silent_nan": nan and Clue(**nan)}
-        return cls(**saved)
-
-    def save(self) -> dict[str, Any]:
-        nan = self.silent_nan
-        return vars(self) | {"clues": [vars(c) for c in self.clues], "silent_nan": nan and vars(nan)}
+    checkpoint: int | None = None  # the step of the last completed save
+    saved_to: str | None = None
+    clues: tuple[Clue, ...] = ()
+    silent_nan: Clue | None = None  # the loss has been NaN from here on, with or without an error
+    culprit: dict[str, Any] = field(default_factory=dict)  # the `rank` and `host` that the launcher blames
 
     @property
-    def has_failed(self) -> bool:
+    def failed(self) -> bool:
         """Whether there is a clue that no step has followed."""
         return any(not clue.survived for clue in self.clues)
+
+
+@dataclass(frozen=True)
+class Details:
+    advice: dict[str, str] = field(default_factory=dict)  # situation -> what to tell the user if it arises
+    ranks: dict[str, dict[str, int | float]] = field(default_factory=dict)
+    inspection: dict[str, dict[str, Any]] = field(default_factory=dict)  # statistics by parameter
+    document: bool = False  # the file is written anew each time, not appended to
+
+
+@dataclass(frozen=True)
+class AttemptRecord:
+    """One start of the job."""
+
+    start: Start = field(default_factory=Start)
+    steps: Steps = field(default_factory=Steps)
+    end: End = field(default_factory=End)
+    config: Config = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
 
     @property
     def is_training(self) -> bool:
         """Whether anything shows that a training job wrote this."""
-        return bool(self.format or self.markers or self.clues or self.finished or self.position or self.exit_code)
+        steps, end = self.steps, self.end
+        return bool(steps.format or self.start.markers or end.clues or end.finished or steps.position or end.exit_code)
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str
+    step: int | None
+    line: int
+    text: str
+    attempt: int  # from a reader, the index within its source; from the store, the run's number
+    timestamp: int | None
+    offset: int
+    source: int | None = None
+
+
+def events_table(events: Sequence[Event]) -> pa.Table:
+    return pa.Table.from_pylist(list(map(vars, events)), schema=EVENTS)
+
+
+def events_in(table: pa.Table) -> list[Event]:
+    index = EVENTS.get_field_index("timestamp")
+    table = table.set_column(index, "timestamp", table["timestamp"].cast(pa.int64()))
+    return [Event(**row) for row in table.to_pylist()]
 
 
 @dataclass
@@ -94,17 +126,20 @@ class Problem:
     """Lines that were passed over for one reason."""
 
     count: int = 0
-    lines: list[int] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)  # the first few, and the last
 
 
 @dataclass
 class Batch:
-    """The final rows, events and attempts that some text gave."""
+    """The rows, events and ended attempts that some bytes gave."""
 
-    rows: list[Values] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)
-    columnar: pa.Table | None = None
+    attempts: list[AttemptRecord] = field(default_factory=list)
+    columnar: pa.Table | None = None  # further rows, already in columns
+    # Of the whole source, and so only in the batch that `Reader.ending` gives.
+    metrics: list[str] = field(default_factory=list)
+    problems: dict[str, Problem] = field(default_factory=dict)
 
     def table(self) -> pa.Table:
         """All rows, in the order of their lines."""
@@ -121,11 +156,3 @@ class Batch:
                 pieces += [table[taken:index], self.columnar[done:place]]
                 done, taken = place, index
         return pa.concat_tables([*pieces, table[taken:], self.columnar[done:]])
-
-
-class ReadAgain(Exception):
-    """The rows so far were numbered wrongly. A new parser, given these hints, numbers them rightly."""
-
-    def __init__(self, hints: dict[str, Any]) -> None:
-        super().__init__("the log must be read again")
-        self.hints = hints

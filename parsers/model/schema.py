@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Values = dict[str, float]
+Row = dict[str, Any]  # values, with the whole numbers that say where they came from
 Array = NDArray[Any]
 
 MEASURES = (
@@ -63,6 +64,7 @@ EVENTS = pa.schema(
 DERIVED_BITS = 0xFF  # one bit for each column that the reader filled in
 ARRIVAL = 1 << 8  # `timestamp` is the time at which the line was read
 LEVEL_SHIFT, LEVEL_BITS = 9, 0x7  # the level of the format that numbered the row
+EVALUATION_LEVEL = 7  # in place of that level, for a row that holds only an evaluation
 ATTEMPT_SHIFT = 12  # the attempt within the row's own source, from 0
 
 LARGEST_COUNT = 2**53
@@ -106,7 +108,3 @@ def rows_table(rows: Sequence[Mapping[str, float]]) -> pa.Table:
     columns = {name: pa.array([row.get(name) for row in rows], ROWS.field(name).type) for name in present}
     columns["extra"] = pa.array([[item for item in row.items() if item[0] not in COLUMNS] for row in rows], EXTRA)
     return make_table(ROWS, columns, len(rows))
-
-
-def events_table(events: Sequence[Mapping[str, Any]]) -> pa.Table:
-    return pa.Table.from_pylist(events, schema=EVENTS)

@@ -44,7 +44,8 @@ _VALUE = (
     rf"(?P<value>(?>\d{{1,3}}(?:,\d{{3}}){{1,5}}(?![\d.])|(?!\d{{1,9}},\d){NUMBER}))"
     # In `2.3 min 0.1`, the word is the next key.
     rf"(?: ?(?!(?:min|k|sec) +[-.\d])(?P<unit>{'|'.join(_UNITS)})(?![\w/]| ?[:=])|(?P<tight>GB)(?=/))?+"
-    r"(?![\w\ufffd#$&*?@^~\\]|[-.:]\d|\.\w)"
+    # What follows must end the number, and not be a stray byte in the middle of it.
+    r"(?![\w\ufffd#$&*?@^~\\]|[-.:°×·]\d|\.\w|(?![±°×·])[\x80-\xff])"
     r"(?: {0,9}/ {0,12}(?P<of>\d{1,12})(?![\w.]))?"
 )
 _LETTER = r"""[^\s|,;:=，；：\[\]{}'"]"""
@@ -66,6 +67,7 @@ class Field:
     steady: bool = False  # the format reacts when this changes
     alarm: bool = False  # the format reacts when this is not 0
     inverse: bool = False
+    placeholder: float | None = None  # printed where there is no value
 
     def convert(self, number: Any) -> Any:
         """A printed number, or an array of them, in our unit, without the noise that scaling leaves."""
@@ -146,8 +148,8 @@ def read(text: str, slots: list[Slot]) -> Values:
     for field, start, end, _ in slots:
         if field.name not in values:
             number = float(text[start:end].replace(",", ""))
-            if number or not field.inverse:
-                values[field.name] = float(field.convert(number))
+            if (number or not field.inverse) and (value := float(field.convert(number))) != field.placeholder:
+                values[field.name] = value
     return values
 
 

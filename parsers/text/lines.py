@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from parsers.model.masking import mask_text
+from parsers.text.decoding import to_text
 from parsers.text.stamps import last_stamp, stamp_time
 
 MAX_LINE = 1 << 20
@@ -44,7 +46,7 @@ _FRAME = re.compile(
     re.VERBOSE,
 )
 _LABEL_LENGTH = 80
-_DOUBLE_BYTE = re.compile(rb"[\x81-\xfe][\xa1-\xfe]")
+_KEPT_LENGTH = 2000
 
 
 @dataclass(slots=True)
@@ -76,9 +78,21 @@ class Line:
     kind: Literal["text", "frame", "erase"] = "text"
     frame: Frame | None = None
 
+    def stamp(self, end: int = STAMP_WITHIN) -> re.Match[str] | None:
+        """The stamp nearest before position `end` of the text, else the launcher's. Its span counts the prefix."""
+        return last_stamp(self.prefix + self.text[:end], len(self.prefix) + end)
+
     def time(self, end: int = STAMP_WITHIN) -> int | None:
-        """The stamp nearest before position `end` of the text, else the launcher's."""
-        return stamp_time(last_stamp(self.prefix + self.text[:end], len(self.prefix) + end))
+        return stamp_time(self.stamp(end))
+
+    def kept(self) -> "Line":
+        """A copy that a format may keep in its state: short, with secrets masked, and with no frame."""
+        return Line(mask_text(self.text[:_KEPT_LENGTH]), self.number, self.offset, self.prefix, self.arrival)
+
+    @property
+    def speaker(self) -> str:
+        """Which process printed the line, as far as its prefix says. A long prefix holds a time, which is left out."""
+        return f"{self.rank} {self.host} {self.prefix if len(self.prefix) < 20 else ''}" if self.prefix else ""
 
     @property
     def rank(self) -> int | None:
@@ -91,24 +105,13 @@ class Line:
         return (match[1] or match[2]) if match else None
 
 
-def decode(raw: bytes) -> str:
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        pass
-    try:
-        # A lone stray byte is not GBK, and must not swallow the letter after it.
-        if _DOUBLE_BYTE.search(raw):
-            return raw.decode("gbk")
-    except UnicodeDecodeError:
-        pass
-    return raw.decode(errors="replace")
-
-
 def visible(raw: bytes) -> str:
-    """What a terminal would show. Text before a hole of NULs has lost its end, so it goes; one NUL is a stray byte."""
+    """What a terminal would show.
+
+    Two or more NULs are a hole in the file, and the text before one is dropped since its end is missing.
+    """
     # Web pages and chat programs turn spaces into no-break ones.
-    text = decode(raw.rpartition(b"\0\0")[2]).replace("\0", "\ufffd").replace("\xa0", " ")
+    text = to_text(raw.rpartition(b"\0\0")[2]).replace("\0", "\ufffd").replace("\xa0", " ")
     return INVISIBLE.sub("", text) if "\x1b" in text or "\ufeff" in text or "]<std" in text else text
 
 
@@ -118,7 +121,7 @@ def clean(raw: bytes, number: int = 0, offset: int = 0, arrival: int | None = No
     nested = b"\x1b[A" in raw
     prefix, text = _split_prefix(text)
     if not text or text.isspace():
-        # Blanks that end by moving the cursor up close an inner bar; the others make room for a message.
+        # tqdm erases a bar with blanks before it prints a message. If the cursor then moves up, it closed an inner bar.
         erases = len(text) >= 20 and not nested
         return [Line("", number, offset, prefix, arrival, "erase")] if erases else []
     lines, done = [], 0

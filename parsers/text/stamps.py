@@ -1,23 +1,15 @@
-"""Times and durations as logs print them. A time is microseconds since 1970 on a clock with no zone."""
+"""Times and durations as logs print them."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime
 
-EPOCH = datetime(1970, 1, 1)
-_MICROSECOND = timedelta(microseconds=1)
+from parsers.model.times import to_micros
+
 _STAMP = re.compile(r"(?<!\d)(\d{4}[-/]\d\d[-/]\d\d[ T_]\d\d:\d\d:\d\d)(?:[.,](\d{1,6}))?", re.ASCII)
 _CLOCK_DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,6}):(\d\d):(\d\d)")
 _UNIT_DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([dhms])\b")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _REACH = 200
-
-
-def to_micros(moment: datetime) -> int:
-    return (moment - EPOCH) // _MICROSECOND
-
-
-def to_datetime(micros: int) -> datetime:
-    return EPOCH + micros * _MICROSECOND
 
 
 def last_stamp(text: str, end: int) -> re.Match[str] | None:

@@ -9,7 +9,20 @@ import typer
 
 import trainhub
 from hub.errors import HubError, reason
-from trainhub.cli import asking, following, reading, tidying
+from trainhub.cli import (
+    compare,
+    export_report,
+    formats,
+    ingest,
+    parse,
+    run,
+    runs,
+    serve,
+    set_rm_rename,
+    show,
+    sql,
+    watch,
+)
 from trainhub.cli.common import warn
 
 app = typer.Typer(
@@ -20,13 +33,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (following.serve, reading.ingest, following.watch):
+for command in (serve.serve, ingest.ingest, watch.watch):
     app.command()(command)
-app.command(context_settings={"allow_interspersed_args": False})(following.run)
-for other in (asking.runs, asking.show, asking.compare, asking.sql, tidying.export, tidying.report):
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
+for other in (runs.runs, show.show, compare.compare, sql.sql, export_report.export, export_report.report):
     app.command()(other)
-app.command("set")(tidying.set_)
-for last in (tidying.rm, tidying.rename, reading.parse, reading.formats):
+app.command("set")(set_rm_rename.set_)
+for last in (set_rm_rename.rm, set_rm_rename.rename, parse.parse, formats.formats):
     app.command()(last)
 
 

@@ -1,35 +1,18 @@
-"""Options and helpers that several commands share."""
+"""Helpers that several commands share."""
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from functools import cache
+from typing import TYPE_CHECKING
 
 from hub.errors import HubError
 from hub.words.spell import printable
 
 if TYPE_CHECKING:
     from hub.ingest.format_choice import FormatChoice
+    from hub.ingest.lookup import Finder
     from hub.store.folder import Store
-    from hub.store.reader import Run
     from parsers.model.records import Config
-
-StoreOption = Annotated[
-    str | None,
-    typer.Option("--store", metavar="DIR", help="The store's folder. [default: $TRAINHUB_STORE or .trainhub]"),
-]
-RunOption = Annotated[str | None, typer.Option("--run", metavar="NAME", help="Make all the logs one run of this name.")]
-FormatOption = Annotated[str | None, typer.Option("--format", metavar="NAME", help="Read as this format only.")]
-FormatsOption = Annotated[
-    list[str] | None, typer.Option("--formats", metavar="FILE", help="A TOML file of your own formats and signatures.")
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-CsvOption = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
-GpuOption = Annotated[str | None, typer.Option("--gpu", metavar="NAME", help="The GPU, for MFU: H100, A800, 910B...")]
-PeakOption = Annotated[float | None, typer.Option("--peak-tflops", min=0.001, help="One GPU's dense peak, for MFU.")]
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's name, or a log's path.")]
-RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help="Names, patterns, logs or folders of logs.")]
 
 
 def warn(message: str) -> None:
@@ -51,21 +34,10 @@ def choose_formats(format: str | None = None, files: Sequence[str] | None = None
     return choice
 
 
-def find_runs(references: Sequence[str], store: str | None, formats: Sequence[str] | None = None) -> "list[Run]":
-    from functools import cache
+def finder(store: str | None, formats: Sequence[str] | None = None) -> "Finder":
+    from hub.ingest.lookup import Finder
 
-    from hub.ingest import once
-
-    return once.find_runs(references, open_store(store), cache(lambda: choose_formats(None, formats)))
-
-
-def find_run(reference: str, store: str | None, formats: Sequence[str] | None = None) -> "Run":
-    found = find_runs([reference], store, formats)
-    if len(found) > 1:
-        raise HubError(
-            f"{reference} holds {len(found)} runs, such as {found[0].name}; name one, or use `trainhub compare`."
-        )
-    return found[0]
+    return Finder(open_store(store), cache(lambda: choose_formats(None, formats)), warn)
 
 
 def hardware(gpu: str | None, peak_tflops: float | None) -> "Config":
@@ -83,5 +55,14 @@ class _NoPandas:
 
 
 def do_without_pandas() -> None:
-    """Arrow imports pandas, where it can, for its first array: more time and memory than a small log takes in all."""
-    sys.meta_path.insert(0, _NoPandas())
+    """Arrow loads pandas for its first array, which takes more time and memory than a small log does in all.
+
+    It looks only once, so pandas is hidden for that moment. A plug-in can still import it, and use it with Arrow.
+    """
+    import pyarrow
+
+    sys.meta_path.insert(0, hider := _NoPandas())
+    try:
+        pyarrow.array([0])
+    finally:
+        sys.meta_path.remove(hider)

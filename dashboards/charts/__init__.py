@@ -1,0 +1,1 @@
+"""Figures, and the area of charts that every page has."""

@@ -1,0 +1,51 @@
+"""The lines of the log around a point, an event or a cause."""
+
+from typing import Any
+
+from dash import Dash, Input, Output, html
+from dash.exceptions import PreventUpdate
+
+from dashboards import state
+from dashboards.widgets import Node
+from hub.errors import HubError
+from hub.sources.excerpts import log_around
+from hub.store.reader import Run
+from hub.words import spell
+
+
+def log_link(run: Run, source: int | None, line: int | None, offset: int | None) -> Node:
+    if source is None:
+        return ""
+    place: dict[str, Any] = {"data-run": run.name, "data-place": f"{source},{line},{offset}"}
+    return html.Button(f"line {line}", className="log-link", **place)
+
+
+def log_lines(run: Run, source: int, line: int, offset: int, reach: int = 12) -> Node:
+    lines = log_around(run, source, offset, line, reach, reach)
+    if lines is None:
+        return html.P("The log is gone or has been overwritten; the stored rows remain.", className="muted")
+    rows = [
+        html.Div([html.Span(str(number)), html.Code(text)], className="cited" if cited else "")
+        for number, text, cited in lines
+    ]
+    return html.Div(rows, className="log")
+
+
+def add_log_view(app: Dash, hub: state.State) -> None:
+    @app.callback(Output("drawer", "children"), Input("picked", "data"), prevent_initial_call=True)
+    def show_log(picked: dict[str, Any] | None) -> Node:
+        if not picked:
+            return None
+        try:
+            run, place = hub.run(str(picked["run"])), picked["place"]
+            source, line, offset = map(
+                int, place if isinstance(place, list) else hub.curves.origin(run, int(place)) or ()
+            )
+        except (HubError, KeyError, TypeError, ValueError):
+            raise PreventUpdate from None
+        file = run.source(source)
+        title = [
+            html.Strong(f"{spell.short_path(file.path) if file else run.name}:{line}", className="grow"),
+            html.Button("Close", id="close-log", className="button"),
+        ]
+        return [html.Div(title, className="title"), log_lines(run, source, line, offset)]

@@ -1,0 +1,127 @@
+"""The routes for scripts: JSON, CSV and Prometheus. All are read-only."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import flask
+import numpy as np
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from dashboards.state import State
+from hub.analysis.series import AXES, thin
+from hub.errors import HubError, RunDamaged
+from hub.exports.tables import csv_pieces
+from hub.plain import to_json
+from hub.words.listings import STATUSES
+from hub.words.summary import summary_json
+
+_GAUGES = {
+    "last_step": ("step", "The latest training step."),
+    "total_steps": ("planned_steps", "The planned number of steps."),
+    "loss": ("loss", "The latest loss."),
+    "lr": ("lr", "The latest learning rate."),
+    "grad_norm": ("grad_norm", "The latest gradient norm."),
+    "step_time_s": ("step_time_seconds", "The steady step time."),
+    "tokens_per_s": ("tokens_per_second", "The steady throughput of the whole job."),
+    "mfu": ("mfu_ratio", "Model FLOPs utilisation, by PaLM's convention."),
+    "updated": ("last_update_timestamp_seconds", "When the log was last written."),
+}
+
+
+class _BadRequest(HubError):
+    pass
+
+
+class _Latest(Collector):
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        listings = self.state.listings()
+        for key, (name, about) in _GAUGES.items():
+            gauge = GaugeMetricFamily(f"trainhub_{name}", about, labels=["run"])
+            for row in (row for row in listings if getattr(row, key) is not None):
+                gauge.add_metric([row.name], getattr(row, key))
+            yield gauge
+        gauge = GaugeMetricFamily("trainhub_status", "1 for the run's status, else 0.", labels=["run", "status"])
+        for row in listings:
+            for status in STATUSES:
+                gauge.add_metric([row.name, status], int(row.status == status))
+        yield gauge
+
+
+def _json(value: Any, status: int = 200) -> flask.Response:
+    return flask.Response(to_json(value), status, mimetype="application/json")
+
+
+def _argument(name: str, kind: type = str, default: Any = None) -> Any:
+    text = flask.request.args.get(name)
+    try:
+        return default if text is None else kind(text)
+    except ValueError:
+        raise _BadRequest(f"{name} must be a number.") from None
+
+
+def _run_name() -> str:
+    if not (name := flask.request.args.get("run")):
+        raise _BadRequest("Say which run, as in ?run=NAME; /api/runs lists them.")
+    return name
+
+
+def is_route(path: str) -> bool:
+    return path.startswith("/api/") or path in ("/healthz", "/metrics")
+
+
+def add_routes(server: flask.Flask, state: State) -> None:
+    registry = CollectorRegistry()
+    registry.register(_Latest(state))
+
+    @server.errorhandler(HubError)
+    def refuse(error: HubError) -> flask.Response:
+        return _json(
+            {"error": str(error)},
+            400 if isinstance(error, _BadRequest) else 500 if isinstance(error, RunDamaged) else 404,
+        )
+
+    @server.get("/healthz")
+    def health() -> flask.Response:
+        return _json({"status": "ok"})
+
+    @server.get("/api/runs")
+    def runs() -> flask.Response:
+        return _json([row.as_json() for row in state.listings()])
+
+    @server.get("/api/run")
+    def run() -> flask.Response:
+        return _json(summary_json(state.summary(_run_name())))
+
+    @server.get("/api/series")
+    def series() -> flask.Response:
+        axis, most = _argument("x", default="step"), _argument("max_points", int, 2000)
+        if axis not in AXES or most < 1:
+            raise _BadRequest(f"x must be one of {', '.join(AXES)}, and max_points must be positive.")
+        run, metric = state.run(_run_name()), _argument("metric", default="loss")
+        low, high = _argument("from", float, -np.inf), _argument("to", float, np.inf)
+        if low > -np.inf or high < np.inf:
+            curve = state.curves.curve(run, metric, axis)
+            curve = curve.take((curve.x >= low) & (curve.x <= high))
+            curve = curve.take(thin(curve.y, most))
+        else:
+            curve = state.curves.thinned(run, metric, axis, most)
+        return _json({"x": curve.x[-most:].tolist(), "y": curve.y[-most:].tolist()})
+
+    @server.get("/api/export.csv")
+    def export() -> flask.Response:
+        chosen = [state.run(name) for name in flask.request.args.getlist("run") or [_run_name()]]
+        headers = {"Content-Disposition": 'attachment; filename="trainhub-steps.csv"'}
+        return flask.Response(csv_pieces(chosen), headers=headers, mimetype="text/csv")
+
+    @server.get("/api/<path:unknown>")
+    def other(unknown: str) -> flask.Response:
+        return _json({"error": "The routes are /api/runs, /api/run, /api/series and /api/export.csv."}, 404)
+
+    @server.get("/metrics")
+    def metrics() -> flask.Response:
+        return flask.Response(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,68 @@
+"""Where a run's time went, and what became of each attempt."""
+
+from typing import Any
+
+from hub.analysis.attempts import AttemptStory
+from hub.analysis.summary import Summary
+from hub.words import spell
+from hub.words.causes import cause_and_place, explain
+from parsers.model.config import CANONICAL
+
+TIME_NAMES = {"useful": "useful", "redone": "redone", "down": "down", "startup": "start-up", "other": "other"}
+_MOST_CHANGES = 3
+
+
+def time_lines(summary: Summary) -> list[str]:
+    lines, facts = [], []
+    if summary.time:
+        spent = [
+            f"{TIME_NAMES[name]} {spell.duration(seconds)}" for name, seconds in summary.time.items() if seconds >= 1
+        ]
+        share = spell.percent(summary.goodput) + " (estimated)" * ("step_time_s" in summary.run.estimated)
+        whole = spell.duration(sum(summary.time.values()))
+        lines.append(f"goodput {share} of {whole}: {' · '.join(spent)}".rstrip(": "))
+    if summary.redone_steps:
+        facts.append(f"{spell.plural(summary.redone_steps, 'step')} redone")
+    if summary.last_checkpoint is not None:
+        unsaved = (summary.run.last_step or 0) - summary.last_checkpoint
+        lost = unsaved > 0 and summary.status in ("failed", "stopped", "stalled")
+        facts.append(
+            f"last checkpoint at step {summary.last_checkpoint:,}"
+            + (f", {spell.plural(unsaved, 'step')} before the end" if lost else "")
+        )
+    return lines + ([" · ".join(facts)] if facts else [])
+
+
+def attempt_steps(story: AttemptStory) -> str:
+    return "no steps" if story.first_step is None else f"steps {story.first_step:,}–{spell.whole(story.last_step)}"
+
+
+def attempt_ending(story: AttemptStory) -> str:
+    if blame := story.blame:
+        return cause_and_place(blame) + (f" (line {blame.clue.line})" if blame.clue else "")
+    return "finished" if story.finished else ""
+
+
+def attempt_changes(story: AttemptStory) -> str:
+    # The settings that matter most have the shortest names, or ours.
+    keys = sorted(story.changes, key=lambda key: (key not in CANONICAL, len(key)))[:_MOST_CHANGES]
+    shown = [f"{key} {' → '.join(str(value)[:30] for value in story.changes[key])}" for key in keys]
+    more = len(story.changes) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")
+
+
+def attempt_parts(story: AttemptStory) -> list[str]:
+    took = spell.duration((story.end - story.start).total_seconds()) if story.start and story.end else None
+    parts = [
+        (spell.moment(story.start) + (f" for {took}" if took else "")) if story.start else "",
+        attempt_steps(story),
+        "" if story.last_checkpoint is None else f"saved {story.last_checkpoint:,}",
+        attempt_ending(story),
+        attempt_changes(story),
+    ]
+    return list(filter(None, parts))
+
+
+def attempt_json(story: AttemptStory) -> dict[str, Any]:
+    keys = {"cause" if key == "blame" else key: value for key, value in vars(story).items()}
+    return keys | {"cause": story.blame and explain(story.blame)}

@@ -1,0 +1,57 @@
+"""Why an attempt failed, and what to do."""
+
+from dataclasses import dataclass
+
+from hub.analysis.cause import Blame
+from hub.words import spell
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str
+    message: str
+    remedy: str
+    rank: int | None = None
+    host: str | None = None
+    line: int | None = None
+    step: int | None = None
+    source: int | None = None
+    offset: int | None = None
+    path: str | None = None
+    ranks: int = 0  # how many reported the same
+
+
+def explain(blame: Blame) -> Cause:
+    clue, source = blame.clue, blame.source
+    if clue is None:
+        code, log = blame.exit_code, spell.short_path(source.path)
+        ended = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+        remedy = f"No known error was printed: read the end of {log}, then the scheduler's record and dmesg."
+        return Cause(blame.kind, f"The command {ended}", remedy, step=blame.step)
+    silent = f" Silent here: rank {', '.join(map(str, blame.silent_ranks))}." if blame.silent_ranks else ""
+    return Cause(
+        blame.kind,
+        clue.message,
+        clue.remedy + silent,
+        blame.rank,
+        blame.host,
+        clue.line,
+        blame.step,
+        source.id,
+        clue.offset,
+        source.path,
+        blame.ranks,
+    )
+
+
+def cause_and_place(blame: Blame) -> str:
+    others = f" and {spell.plural(blame.ranks - 1, 'other')}" if blame.ranks > 1 else ""
+    rank = "" if blame.rank is None else f" on rank {blame.rank}{others}"
+    return blame.kind + rank + (f", host {blame.host}" if blame.host else "")
+
+
+def cause_title(blame: Blame) -> str:
+    """The message of a silent NaN names its step already."""
+    return cause_and_place(blame) + (
+        "" if blame.step is None or blame.is_silent_nan else f", after step {blame.step:,}"
+    )

@@ -1,0 +1,40 @@
+"""What must be said about a run's files: damage, lines that were passed over, and jobs that belong together."""
+
+import shlex
+
+from hub.analysis.chains import chains
+from hub.errors import HubError
+from hub.store.reader import Run
+from hub.words import spell
+
+
+def warnings(run: Run, *, lines: bool = True) -> list[str]:
+    """Damaged files and, with `lines`, what was passed over in the logs."""
+    found = [
+        f"The file {name} in {run.folder} is damaged; `trainhub ingest --again` writes it anew."
+        for name in run.damaged_copies()
+    ]
+    for source in run.manifest.sources if lines else ():
+        for what, problem in source.problems.items():
+            where = ", ".join(map(str, problem.lines)) + (", …" if problem.count > len(problem.lines) else "")
+            found.append(
+                f"{spell.plural(problem.count, 'line')} of {spell.short_path(source.path)} {what} (line {where})."
+            )
+        if source.truncated:
+            found.append(f"{source.path} is a truncated or damaged archive; what it holds was read.")
+    return found
+
+
+def chain_hints(runs: list[Run]) -> list[str]:
+    hints = []
+    for folder, group in chains(runs).items():
+        paths = (spell.short_path(source.path) for run in group for source in run.manifest.sources if source.present)
+        names = ", ".join(run.name for run in group)
+        hints.append(
+            f"{names} resume one another from {folder}; join them with: trainhub ingest --run NAME {shlex.join(paths)}"
+        )
+    return hints
+
+
+def left_out_of_query(error: HubError) -> str:
+    return f"{error} Its steps and events are left out."

@@ -1,0 +1,63 @@
+"""A summary as a whole: its headline, its notes, and the JSON that `show` prints."""
+
+from typing import Any
+
+from hub.analysis import speed
+from hub.analysis.summary import Summary
+from hub.words import spell
+from hub.words.attempts import attempt_json
+from hub.words.causes import explain
+from hub.words.gpus import sharding_notes
+from hub.words.incidents import worded
+from hub.words.listings import listing
+from hub.words.notices import warnings
+from hub.words.speed import mfu_note
+
+_ESTIMATED = {"step": "Steps are", "step_time_s": "Step time is"}
+
+
+def headline(summary: Summary) -> list[str]:
+    listed = listing(summary.overview, summary.status)
+    parts = [listed.format] if listed.format else []
+    position = summary.run.attempts[-1].record.steps.position if summary.run.attempts else None
+    if listed.last_step is not None:
+        parts.append(f"step {spell.progress(listed.last_step, listed.total_steps)}")
+    else:
+        parts.append(f"a bar at step {position:,}, with no values" if position else "no steps")
+    latest = {"loss": listed.loss, "lr": listed.lr}
+    parts += [f"{name} {spell.number(value)}" for name, value in latest.items() if value is not None]
+    return parts + ([f"ETA {spell.duration(listed.eta_s)}"] if listed.eta_s else [])
+
+
+def notes(summary: Summary) -> list[str]:
+    run = summary.run
+    own = [f"{key}: {value}" for key, value in run.facts.items() if key.startswith("note")]
+    estimated = [f"{_ESTIMATED.get(column, column)} estimated: {why}." for column, why in run.estimated.items()]
+    return own + estimated + summary.advice + warnings(run)
+
+
+def summary_json(summary: Summary) -> dict[str, Any]:
+    run, pace = summary.run, summary.speed
+    return listing(summary.overview, summary.status).as_json() | {
+        "config": run.config,
+        "attempts": list(map(attempt_json, summary.attempts)),
+        "incidents": list(map(worded, summary.incidents)),
+        "cause": summary.blame and explain(summary.blame),
+        "summary": {
+            **{name: getattr(pace, name) for name in speed.COLUMNS[:5]},
+            "mfu": pace.utilisation.mfu,
+            "mfu_note": mfu_note(pace.utilisation),
+            "goodput": summary.goodput,
+            "time_s": summary.time,
+            "redone_steps": summary.redone_steps,
+            "last_checkpoint": summary.last_checkpoint,
+            "time_shares": summary.time_shares,
+            "spike_score": summary.spike_score,
+            "peak_memory_gib": summary.load.peak_memory_gib,
+        },
+        "derived": pace.derived,
+        "ranks": summary.load.ranks,
+        "inspection": run.attempts[-1].record.details.inspection if run.attempts else {},
+        "sources": {source.id: source.path for source in run.manifest.sources},
+        "notes": sharding_notes(summary.load.sharding) + summary.advice + warnings(run),
+    }

@@ -1,0 +1,122 @@
+"""The Hugging Face Trainer's trainer_state.json, indented or on one line.
+
+It is scanned for its brackets and not parsed as JSON, so that a file of any size takes little memory, each row knows
+its line, and a file that is cut short gives what it holds.
+"""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from parsers.engine.ledger import Ledger
+from parsers.engine.recorder import Recorder
+from parsers.engine.saving import from_json_values, to_json_values
+from parsers.formats.huggingface.records import DICT_KEYS, NumberedRecords
+from parsers.model.reader import ReaderState
+from parsers.model.records import Batch
+from parsers.model.schema import Values
+from parsers.text.cells import MAX_DEPTH
+from parsers.text.lines import Line, visible
+
+KIND = "trainer_state"
+_HISTORY = rb'"log_history":[^\n\w"]{0,8}?'
+# A title may stand above it. A console that prints the file after more than that stays a console.
+_OPENING = re.compile(rb"[^{]{0,400}\{[^{}]*?" + _HISTORY + rb"\[")
+_OPENS_HISTORY = re.compile(_HISTORY + rb"$")
+# A run of anything but brackets, which strings and colour codes may hold, and then the next bracket.
+_UP_TO_BRACKET = re.compile(rb'(?P<text>(?:"(?:[^"\\\n]|\\.)*+"|\x1b\[|[^\[\]{}])*+)(?P<bracket>[\[\]{}]?)')
+_SETTING = re.compile(r'"(max_steps|logging_steps|save_steps|num_train_epochs)": *(\d{1,12})\b(?!\.)')
+_IN_DOCUMENT, _IN_HISTORY, _IN_ENTRY = 1, 2, 3  # depths
+_TOO_DEEP = f"held JSON nested past the limit of {MAX_DEPTH} deep, which was left out"
+_AFTER_THE_END = "stood after the end of the JSON document, and were not read"
+
+
+def is_trainer_state(head: bytes) -> bool:
+    return bool(_OPENING.match(head))
+
+
+@dataclass
+class _State:
+    offset: int = 0
+    line: int = 1
+    depth: int = 0
+    in_history: bool = False
+    has_ended: bool = False
+    entry_at: Line | None = None
+    entry: Values = field(default_factory=dict)
+    ledger: Ledger = field(default_factory=Ledger)
+
+
+class TrainerStateReader:
+    def __init__(self, saved: ReaderState | None = None) -> None:
+        self._state = from_json_values(saved.data, _State) if saved else _State()
+        self._records, self._log = NumberedRecords(), Recorder(self._state.ledger)
+        self._log.format = self._records
+
+    def save(self) -> ReaderState:
+        return ReaderState(KIND, to_json_values(self._state))
+
+    def whole(self, data: bytes, end: int) -> int:
+        return max(data.rfind(b"\n", 0, end), data.rfind(b"}", 0, end)) + 1
+
+    def prepare(self, data: bytes) -> None:
+        return None
+
+    def feed(self, data: bytes, arrival: int | None = None, prepared: Any = None) -> Batch:
+        """A row gets no time of arrival, since the file repeats all earlier steps each time that it is written."""
+        state = self._state
+        for piece in _UP_TO_BRACKET.finditer(data):
+            self._read_text(piece["text"])
+            state.line += piece["text"].count(b"\n")
+            if piece["bracket"] in (b"{", b"["):
+                self._open(piece)
+            elif piece["bracket"] and state.depth:
+                self._close()
+        state.offset += len(data)
+        return state.ledger.take_batch()
+
+    def pass_over(self, why: str, *, length: int = 0, lines_ahead: int = 0) -> None:
+        self._state.ledger.add_problem(why, self._state.line + lines_ahead)
+        self._state.offset += length
+
+    def ending(self, rest: bytes = b"", arrival: int | None = None) -> Batch:
+        copy = TrainerStateReader(self.save())
+        ledger = copy._state.ledger
+        ledger.batch = copy.feed(rest.rpartition(b",")[0])  # the last number may be cut short
+        batch = ledger.end()
+        batch.attempts[-1] = replace(batch.attempts[-1], details=replace(batch.attempts[-1].details, document=True))
+        return batch
+
+    def _read_text(self, raw: bytes) -> None:
+        state = self._state
+        if state.has_ended:
+            for number, line in enumerate(raw.split(b"\n"), state.line):
+                if re.search(rb"\w", line):
+                    state.ledger.add_problem(_AFTER_THE_END, number)
+        elif state.entry_at and state.depth <= MAX_DEPTH:
+            state.entry = DICT_KEYS.read(visible(raw)) | state.entry
+        elif state.depth == _IN_DOCUMENT:
+            for key, value in _SETTING.findall(visible(raw)):
+                self._log.configure({"total_steps" if key == "max_steps" else key: int(value)})
+
+    def _open(self, piece: re.Match[bytes]) -> None:
+        state, is_object = self._state, piece["bracket"] == b"{"
+        if state.has_ended or not (state.depth or is_object):
+            return
+        state.depth += 1
+        if state.depth > MAX_DEPTH:
+            self._log.problem(_TOO_DEEP, Line("", state.line))
+            self._log.recognise()  # or the file would be said to hold nothing, with no reason given
+        elif state.depth == _IN_HISTORY:
+            state.in_history = bool(_OPENS_HISTORY.search(piece["text"][-30:]))
+        elif state.depth == _IN_ENTRY and state.in_history and is_object:
+            indented_at = piece.start() + len(piece["text"].rstrip(b" "))
+            state.entry_at = Line("log_history", state.line, state.offset + indented_at)
+
+    def _close(self) -> None:
+        state = self._state
+        if state.depth == _IN_ENTRY and state.entry_at:
+            self._records.report(self._log, state.entry_at, state.entry)
+            state.entry_at, state.entry = None, {}
+        state.depth -= 1
+        state.has_ended = not state.depth

@@ -1,0 +1,56 @@
+"""Which of a Trainer's bars is the training bar, and whether its progress has started over."""
+
+from dataclasses import dataclass
+
+from parsers.plugin import Frame, Line, Recorder
+
+_RATE_MEMORY = 20  # steps until tqdm's smoothed rate has forgotten the jump of a resume
+
+
+@dataclass
+class TrainingBar:
+    total: int | None = None
+    count: int | None = None  # None until the bar is seen
+    trusted_from: int = 0  # the count from which its rate is right
+    erased: bool = False  # since its last frame, to make room for a message
+    since_frame: int = 0  # dicts since its last frame
+    on_other_bar: bool = False  # the last frame was another bar's
+    evaluating: bool = False  # another bar has opened, so the next message is its result
+
+    def draws(self, log: Recorder, frame: Frame, *, has_marks: bool) -> bool:
+        """Whether the frame is of this bar."""
+        if frame.nested or frame.label.startswith(("Val", "Eval")) or log.has_finished:
+            return False
+        if self.total in (None, frame.total) or frame.total == log.config.get("total_steps"):
+            return True
+        # What was taken for the training bar may have been one that loads data.
+        return not has_marks and (self.count == self.total or self.erased)
+
+    def move_to(self, frame: Frame) -> bool:
+        """True if the bar has been opened anew."""
+        anew = frame.total != self.total or (not frame.timed and bool(self.count))
+        if anew:
+            self.evaluating = False
+        elif self.count == 0 and frame.count > 1:
+            self.trusted_from = frame.count + _RATE_MEMORY
+        self.total, self.count = frame.total, frame.count
+        return anew
+
+
+@dataclass
+class Setback:
+    """Progress that does not go on from the training's: a plain bar that started over, or a dict of a lower epoch.
+
+    Evaluation and data loading draw such bars too, so a setback alone is no restart.
+    """
+
+    line: Line  # where it began
+    total: int | None = None
+    count: int | None = None  # None where there is no bar
+    erased: bool = False
+
+    def is_restart(self, *, has_failed: bool, has_dict: bool) -> bool:
+        """It is the training that started over if a failure came before it, or a training dict belongs to it."""
+        # A bar is erased for its own dicts. At its very start or end, a dict is more likely a buffer's late burst.
+        owns_dict = self.count is None or (self.erased and 0 < self.count < (self.total or 0))
+        return owns_dict if has_dict else has_failed and self.count == 0

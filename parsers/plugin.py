@@ -1,0 +1,49 @@
+"""All that a format may use, whether it is built in or plugged in. Plug-ins import it as `trainhub.plugin`."""
+
+from parsers.engine.counting import EPOCH_AS_STEP, SMOOTHED, BarCounter, EpochCounter
+from parsers.engine.declared import Declared
+from parsers.engine.format import Format
+from parsers.engine.recorder import Recorder
+from parsers.engine.rules import Role, group_slots, rule
+from parsers.engine.traits import Level
+from parsers.model.config import from_command, literal
+from parsers.model.masking import excerpt
+from parsers.model.records import Clue
+from parsers.model.schema import METRICS, Values
+from parsers.text.cells import EPOCH, ITEM, NUMBER, STEP, TOTAL, Field, Slot, Table, flatten, frame_slots, json_object
+from parsers.text.lines import Frame, Line
+from parsers.text.stamps import duration_s
+
+__all__ = [
+    "EPOCH",
+    "EPOCH_AS_STEP",
+    "ITEM",
+    "METRICS",
+    "NUMBER",
+    "SMOOTHED",
+    "STEP",
+    "TOTAL",
+    "BarCounter",
+    "Clue",
+    "Declared",
+    "EpochCounter",
+    "Field",
+    "Format",
+    "Frame",
+    "Level",
+    "Line",
+    "Recorder",
+    "Role",
+    "Slot",
+    "Table",
+    "Values",
+    "duration_s",
+    "excerpt",
+    "flatten",
+    "frame_slots",
+    "from_command",
+    "group_slots",
+    "json_object",
+    "literal",
+    "rule",
+]

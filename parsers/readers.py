@@ -1,0 +1,74 @@
+"""Which reader a source gets, and whether the reader that it had can go on."""
+
+import contextlib
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from parsers import console
+from parsers.console import ConsoleReader
+from parsers.documents import trainer_state
+from parsers.engine.format import Format
+from parsers.engine.rulebook import Rulebook
+from parsers.model.reader import STATE_VERSION, FormatUse, ReadAgain, Reader, ReaderState
+
+# Each kind of document: how its first bytes are recognised, and its reader. Any other file is a console.
+_DOCUMENTS = {trainer_state.KIND: (trainer_state.is_trainer_state, trainer_state.TrainerStateReader)}
+
+
+def kind_of(head: bytes) -> str:
+    return next((kind for kind, (recognises, _) in _DOCUMENTS.items() if recognises(head)), console.KIND)
+
+
+def open_reader(
+    kind: str, rulebook: Rulebook, saved: ReaderState | None, hints: dict[str, Any] | None = None
+) -> Reader:
+    return ConsoleReader(rulebook, saved, hints) if kind == console.KIND else _DOCUMENTS[kind][1](saved)
+
+
+def is_from_later_release(saved: ReaderState) -> bool:
+    return saved.version > STATE_VERSION or saved.kind not in (console.KIND, *_DOCUMENTS)
+
+
+def lacking(rulebook: Rulebook, saved: ReaderState, numbering: Iterable[str | None]) -> list[FormatUse]:
+    """The formats that have claimed a source and are not at hand. `numbering` names those that gave it steps.
+
+    A built-in format counts only if it gave steps, and a user's format of its name stands in for it.
+    """
+    keys, numbering = {use.key for use in rulebook.uses.values()}, set(numbering)
+    absent = [use for use in saved.formats if use.claimed and use.key not in keys]
+    return [
+        use for use in absent if use.kind != "built in" or (use.name in numbering and (use.name, False) not in keys)
+    ]
+
+
+def has_changed(rulebook: Rulebook, saved: ReaderState) -> bool:
+    """Whether a format that has claimed the source is no longer the same."""
+    now = {use.name: use for use in rulebook.uses.values()}
+    pairs = ((use, now[use.name]) for use in saved.formats if use.claimed and use.name in now)
+    return any((then.key, then.digest) != (use.key, use.digest) for then, use in pairs)
+
+
+def newcomers(rulebook: Rulebook, saved: ReaderState) -> frozenset[type[Format]]:
+    """The formats that have not seen all of the source, as they now are."""
+    seen = {(use.key, use.digest) for use in saved.formats}
+    unseen = (format for format, use in rulebook.uses.items() if (use.key, use.digest) not in seen)
+    return frozenset(unseen if saved.kind == console.KIND else ())
+
+
+class Trial(ConsoleReader):
+    """Finds out whether any of some formats would hear a line of a log."""
+
+    def __init__(self, rulebook: Rulebook, formats: frozenset[type[Format]]) -> None:
+        super().__init__(_narrowed(rulebook, formats))
+
+    def hears(self, data: bytes) -> bool:
+        with contextlib.suppress(ReadAgain):
+            self.feed(data)
+            return bool(self.dispatcher.heard)
+        return True
+
+
+@cache
+def _narrowed(rulebook: Rulebook, formats: frozenset[type[Format]]) -> Rulebook:
+    return Rulebook([format for format in rulebook.formats if format in formats], rulebook.uses)

@@ -1,0 +1,39 @@
+"""`trainhub compare`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from trainhub.cli.common import do_without_pandas, finder, hardware
+from trainhub.cli.options import CsvOption, FormatsOption, GpuOption, JsonOption, PeakOption, RunsArgument, StoreOption
+
+
+def compare(
+    runs: RunsArgument,
+    target_loss: Annotated[
+        float | None, typer.Option(help="Add the steps, tokens and time to reach this loss.")
+    ] = None,
+    gpu: GpuOption = None,
+    peak_tflops: PeakOption = None,
+    json: JsonOption = False,
+    csv: CsvOption = False,
+    formats: FormatsOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Rank a sweep by speed; for two runs, say where their losses part."""
+    do_without_pandas()
+    from hub.analysis import compare as analysis
+    from hub.exports.tables import csv_bytes
+    from hub.plain import to_json
+    from hub.words.comparison import comparison_json, comparison_rows
+    from trainhub.cli.terminal.tables import print_comparison
+
+    assumed = hardware(gpu, peak_tflops)
+    comparison = analysis.compare(finder(store, formats).all(runs), target_loss, assumed)
+    if json:
+        print(to_json(comparison_json(comparison), 2))
+    elif csv:
+        sys.stdout.buffer.write(csv_bytes(comparison_rows(comparison)))
+    else:
+        print_comparison(comparison)

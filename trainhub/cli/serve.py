@@ -1,0 +1,62 @@
+"""`trainhub serve`."""
+
+import threading
+from typing import Annotated
+
+import typer
+
+from trainhub.cli.common import choose_formats, do_without_pandas, open_store, warn
+from trainhub.cli.options import FormatOption, FormatsOption, RunOption, StoreOption
+from trainhub.cli.sidecar import POLL_S, NotifyOption, PollOption, TensorBoardOption, make_listeners, stop_on_signals
+
+
+def serve(
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="[PATH...]", help="Logs, folders or globs to tail.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on; any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8050,
+    token: Annotated[str | None, typer.Option(envvar="TRAINHUB_TOKEN", help="Ask visitors for this.")] = None,
+    url_prefix: Annotated[str, typer.Option(metavar="/PATH", help="The path under which a proxy serves us.")] = "",
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A Host header to accept with no token.")
+    ] = None,
+    run: RunOption = None,
+    format: FormatOption = None,
+    formats: FormatsOption = None,
+    poll: PollOption = POLL_S,
+    tensorboard: TensorBoardOption = None,
+    notify: NotifyOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Tail logs and serve the dashboard; with no path, serve what sidecars write."""
+    from dashboards.listen import bind
+    from dashboards.memory import share_one_heap
+
+    share_one_heap()
+    do_without_pandas()
+    from hub.ingest.watch import StoreWatcher, Watcher, check_paths
+
+    hub, stop = open_store(store), stop_on_signals()
+    check_paths(paths or [])
+    address, listeners = bind(host, port), make_listeners(tensorboard, notify)
+    watcher = (
+        Watcher(paths, hub, choose_formats(format, formats), warn, run=run, poll=poll, listeners=listeners)
+        if paths
+        else StoreWatcher(hub, listeners)
+    )
+    # The logs are read while Flask loads.
+    tailing = threading.Thread(target=watcher.watch, args=(stop,))
+    tailing.start()
+    try:
+        from dashboards.server import start
+
+        url, generated = start(hub, address, token, url_prefix, allow_host or [])
+        print(f"Dashboard: {url}", flush=True)
+        if generated:
+            print(f"Token: {generated}", flush=True)
+        while tailing.is_alive():
+            tailing.join(1)
+    finally:
+        stop.set()
+        tailing.join()

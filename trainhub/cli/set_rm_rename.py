@@ -1,0 +1,51 @@
+"""`trainhub set`, `rm` and `rename`."""
+
+import fnmatch
+from typing import Annotated
+
+import typer
+
+from hub.errors import HubError
+from trainhub.cli.common import finder, open_store, warn
+from trainhub.cli.options import RunArgument, StoreOption
+
+
+def set_(
+    run: RunArgument,
+    facts: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="gpu=H100, note=...; KEY= removes one.")],
+    store: StoreOption = None,
+) -> None:
+    """Record facts that the log lacks, and notes."""
+    from hub.analysis.columns import zone
+    from hub.store.facts import read_fact, set_facts
+
+    given = {key: value for fact in facts for key, value in read_fact(fact).items()}
+    if given.get("timezone") is not None and zone(given["timezone"]) is None:
+        raise HubError(f"{given['timezone']} is not a time zone; write it as Asia/Shanghai or +08:00.")
+    name = finder(store).one(run).name
+    set_facts(open_store(store), name, given)
+    warn(f"Set {', '.join(given)} for {name}.")
+
+
+def rm(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Names, patterns or logs.")],
+    store: StoreOption = None,
+) -> None:
+    """Remove runs from the store. Their logs stay."""
+    from hub.ingest.lookup import stored_name
+
+    hub, names = open_store(store), dict[str, None]()
+    for name in (stored_name(run, hub) for run in runs):
+        names |= dict.fromkeys([name] if name in hub else fnmatch.filter(hub.names(), name) or [name])
+    for name in sorted(names, key=hub.__contains__):  # a misspelt name stops the command before anything goes
+        hub.remove(name)
+        warn(f"Removed {name}.")
+
+
+def rename(run: RunArgument, name: Annotated[str, typer.Argument(metavar="NAME")], store: StoreOption = None) -> None:
+    """Give a run another name."""
+    from hub.ingest.lookup import stored_name
+
+    hub = open_store(store)
+    hub.rename(old := stored_name(run, hub), name)
+    warn(f"Renamed {old} to {name}.")

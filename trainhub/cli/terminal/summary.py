@@ -1,0 +1,108 @@
+"""`trainhub show`: a run on one terminal screen."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from hub.analysis.columns import load
+from hub.analysis.summary import Summary
+from hub.words import spell
+from hub.words.attempts import attempt_parts, time_lines
+from hub.words.causes import cause_title, explain
+from hub.words.gpus import rank_lines, sharding_notes
+from hub.words.incidents import incident_text
+from hub.words.speed import speed_lines
+from hub.words.summary import headline, notes
+from trainhub.cli.terminal.plot import plot
+from trainhub.cli.terminal.tables import STATUS_STYLES, console, text
+
+_MOST = 5  # attempts or incidents; --json has them all
+
+
+def print_summary(summary: Summary) -> None:
+    out, status = console(), summary.status
+    head = [text(summary.run.name, "bold"), text(status, f"bold {STATUS_STYLES.get(status, '')}")]
+    title = _folded(Text("  ").join([*head, text(" · ".join(headline(summary)))]), out.width)
+    body = _sections(summary, out)
+    out.print(title)
+    if (sys.stdout.encoding or "").lower().startswith("utf"):
+        rows, tight = load(summary.run, ["loss"]), out.is_terminal and len(body) + 10 > out.height
+        for line in plot(rows["step"], rows["loss"], max(min(out.width - 12, 68), 20), 3 if tight else 5):
+            out.print(text(line, "cyan"))
+    if body:
+        print("", *body, sep="\n")
+
+
+def _sections(summary: Summary, out: Console) -> list[str]:
+    sections = {
+        "Cause": _cause(summary),
+        "Speed": _speed(summary),
+        "Time": map(text, time_lines(summary)),
+        "Attempts": _attempts(summary),
+        "Incidents": _few(
+            [text(f"step {spell.whole(i.step)}  {i.kind}: {incident_text(i)}") for i in summary.incidents]
+        ),
+        "GPUs": _load(summary),
+        "Notes": (text(note, "yellow") for note in notes(summary)),
+    }
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for title, lines in sections.items():
+        if shown := [_folded(line, out.width - max(map(len, sections)) - 2) for line in lines]:
+            grid.add_row(title, Text("\n").join(shown))
+    with out.capture() as captured:
+        out.print(grid)
+    return [line.rstrip() for line in captured.get().splitlines() if grid.row_count]
+
+
+def _folded(line: Text, width: int) -> Text:
+    """Broken between its facts rather than inside one."""
+    first, *others = line.split(" · ", allow_blank=True)
+    lines = [first]
+    for fact in others:
+        if lines[-1].cell_len + 3 + fact.cell_len <= width:
+            lines[-1] = Text(" · ").join([lines[-1], fact])
+        else:
+            lines.append(Text("   ") + fact)
+    return Text("\n").join(lines)
+
+
+def _few(lines: list[Text]) -> list[Text]:
+    return (
+        lines
+        if len(lines) <= _MOST
+        else [text(f"… {len(lines) - _MOST + 1} earlier (--json lists all)", "dim"), *lines[1 - _MOST :]]
+    )
+
+
+def _cause(summary: Summary) -> Iterator[Text]:
+    if summary.blame:
+        cause = explain(summary.blame)
+        yield text(cause_title(summary.blame), "bold red")
+        yield text(cause.message if len(cause.message) <= 240 else cause.message[:239] + "…")
+        if cause.path:
+            yield text(f"{spell.short_path(cause.path)}:{cause.line}", "dim")
+        yield text(f"→ {cause.remedy}", "green")
+
+
+def _speed(summary: Summary) -> Iterator[Text]:
+    yield from map(text, speed_lines(summary))
+    missing = summary.speed.utilisation.missing
+    if missing and summary.speed.step_time_s:
+        how = f"trainhub set {shlex.quote(summary.run.name)} {missing[0]}=…" if len(missing) == 1 else "trainhub set"
+        yield text(f"MFU needs {', '.join(missing)} ({how})", "dim")
+
+
+def _attempts(summary: Summary) -> list[Text]:
+    if len(summary.attempts) < 2:
+        return []
+    return _few([text(f"{story.attempt}  " + " · ".join(attempt_parts(story))) for story in summary.attempts])
+
+
+def _load(summary: Summary) -> Iterator[Text]:
+    return map(text, rank_lines(summary.load) + sharding_notes(summary.load.sharding))

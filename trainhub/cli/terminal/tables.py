@@ -1,0 +1,127 @@
+"""Tables for the terminal. Every cell is plain text, whatever a log or a file's name holds."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Console, Group
+from rich.table import Table
+from rich.text import Text
+
+from hub.analysis.overview import Catalogue
+from hub.plain import plain, to_json
+from hub.words import spell
+from hub.words.comparison import comparison_notes, comparison_table
+from hub.words.listings import Listing, listings
+from hub.words.notices import chain_hints, warnings
+from trainhub.cli.common import warn
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from hub.analysis.compare import Comparison
+
+STATUS_STYLES = {"running": "green", "stalled": "yellow", "failed": "red", "damaged": "red", "finished": "blue"}
+_MOST_ROWS, _GAP = 200, 2
+_LEFT = {"run", "format", "status", "cause", "from", "reads"}
+
+
+def console() -> Console:
+    # A pipe has no width, and a script that reads it wants whole lines.
+    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 10_000)
+
+
+def text(content: object, style: str = "") -> Text:
+    return Text(spell.printable(str(content)), style)
+
+
+def table(heads: Sequence[str], rows: Sequence[Sequence[object]], spare: Sequence[str] = (), wrap: str = "") -> Group:
+    """Nothing is cropped. To fit the terminal, `spare` columns go, and then the rest are dealt into several blocks.
+
+    The column `wrap` holds prose, which is wrapped instead.
+    """
+    room = console().width + _GAP
+    widths = {
+        index: _GAP + max(text(cell).cell_len for cell in [head, *(row[index] for row in rows)])
+        for index, head in enumerate(heads)
+        if not rows or any(row[index] not in (spell.MISSING, "") for row in rows)
+    }
+    for head in spare:
+        if sum(widths.values()) > room:
+            widths.pop(heads.index(head), None)
+    first, *others = widths or [0]
+    blocks = [[first]]
+    for index in others:
+        if len(blocks[-1]) > 1 and heads[index] != wrap and sum(widths[i] for i in [*blocks[-1], index]) > room:
+            blocks.append([first])
+        blocks[-1].append(index)
+    return Group(*[part for block in blocks for part in ("", _block(heads, rows, block))][1:])
+
+
+def _block(heads: Sequence[str], rows: Sequence[Sequence[object]], kept: list[int]) -> Table:
+    drawn = Table(box=None, pad_edge=False, header_style="bold")
+    for head in (heads[index] for index in kept):
+        drawn.add_column(text(head), justify="left" if head in _LEFT else "right", overflow="fold")
+    for row in rows:
+        drawn.add_row(*(text(row[i], STATUS_STYLES.get(str(row[i]), "") if heads[i] == "status" else "") for i in kept))
+    return drawn
+
+
+def runs_table(listed: list[Listing]) -> Group:
+    rows = [
+        [
+            row.name,
+            row.format or spell.MISSING,
+            row.status,
+            spell.roughly(spell.progress(row.last_step, row.total_steps), "step" in row.estimated),
+            spell.number(row.loss),
+            spell.roughly(spell.count(row.tokens_per_s), "tokens_per_s" in row.estimated),
+            spell.duration(row.eta_s),
+            row.cause.kind if row.cause else "",
+        ]
+        for row in listed
+    ]
+    heads = ["run", "format", "status", "step", "loss", "tokens/s", "ETA", "cause"]
+    return table(heads, rows, spare=("format", "tokens/s", "ETA"))
+
+
+def print_runs(catalogue: Catalogue, names: list[str] | None, json: bool) -> bool:
+    """False if one of them is damaged."""
+    listed = listings(catalogue, names)
+    if json:
+        print(to_json([row.as_json() for row in listed], 2))
+    elif listed:
+        console().print(runs_table(listed))
+    else:
+        warn(f"The store {catalogue.store.path} has no runs yet; add some with `trainhub ingest PATH`.")
+    runs = [catalogue.get(row.name).run for row in listed if not row.error]
+    errors = [row.error for row in listed if row.error]
+    for note in [
+        *errors,
+        *(note for run in runs for note in warnings(run, lines=names is not None)),
+        *chain_hints(runs),
+    ]:
+        warn(note)
+    return not errors
+
+
+def print_comparison(comparison: "Comparison") -> None:
+    heads, rows = comparison_table(comparison)
+    console().print(table(heads, rows))
+    for note in comparison_notes(comparison):
+        console().print(text(note, "dim"))
+
+
+def print_result(result: "pa.Table") -> None:
+    """A terminal gets the first rows; a pipe gets them all."""
+    shown = result[:_MOST_ROWS] if sys.stdout.isatty() else result
+    columns = [column.to_pylist(maps_as_pydicts="strict") for column in shown.columns]
+    rows = [["NULL" if value is None else plain(value) for value in row] for row in zip(*columns, strict=True)]
+    if len(rows) > _MOST_ROWS:  # laying out a long table would take far longer than the query
+        sys.stdout.writelines(
+            "\t".join(spell.printable(str(cell)) for cell in row) + "\n" for row in [result.column_names, *rows]
+        )
+        return
+    console().print(table(result.column_names, rows))
+    if len(result) > len(shown):
+        warn(f"These are the first {len(shown)} of {len(result):,} rows; --csv prints them all.")
