@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import os
 import pkgutil
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -112,6 +113,8 @@ def _plug_in(point: EntryPoint) -> Known:
     if not (isinstance(format, type) and issubclass(format, Format) and format.name and format.rules()):
         raise TypeError("it must be a subclass of trainhub.Format, with a name and a rule")
     format()
+    for rule in format.rules():
+        re.compile(rule.source)
     package, version, source = *((point.dist.name, point.dist.version) if point.dist else (point.value, "")), b""
     with contextlib.suppress(OSError, TypeError):  # an editable install changes under one version
         source = Path(inspect.getfile(format)).read_bytes()

@@ -145,13 +145,14 @@ def _parse(data: bytes, bounds: Array, field: Field, commas: bool) -> Array:
 def _all_alike(data: bytes, bounds: Array) -> bool:
     """Half of a step line's numbers never change, and comparing short texts is far cheaper than parsing them."""
     length = int(bounds[1] - bounds[0])
-    if length > 16 or bounds[0] < 8 or data[bounds[0] : bounds[1]] != data[bounds[-2] : bounds[-1]]:
+    some = bounds.reshape(-1, 2)[:: len(bounds) // 14 + 1].tolist()
+    if length > 16 or bounds[0] < 8 or len({data[start:end] for start, end in some}) > 1:
         return False
     starts, words = bounds[::2].astype(np.intp), np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
     for done in range(0, length, 8):
         # Eight bytes are compared as one number. It is read so as to end with the text, and so stays inside the block.
         size = min(length - done, 8)
-        found = words[(starts + done + size - 8).clip(0, len(words) - 1)] >> np.uint64(64 - 8 * size)
+        found = words[np.minimum(starts + (done + size - 8), len(words) - 1)] >> np.uint64(64 - 8 * size)
         if (found != found[0]).any():
             return False
     return bool((bounds[1::2] - starts == length).all())

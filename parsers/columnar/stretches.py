@@ -18,6 +18,7 @@ from parsers.text.cells import Field
 
 EDGE = 3  # steps at each end of a stretch that are read singly
 _SHORTEST = 4 * EDGE
+Cells = dict[str, tuple[Array, Array]]  # by name: a value for each row, and whether the row has one
 
 
 class Column(NamedTuple):
@@ -57,38 +58,49 @@ class Stretches:
         `given` holds the columns that only the reader knows.
         """
         length = int(used.sum())
-        place = np.append(np.where(used, np.cumsum(used) - 1, -1), -1)[self.row_of]
-        cells: dict[str, tuple[Array, Array]] = {}
-        for field, lines, values in self.columns:
-            if field.name in (SECONDS, FRACTION):  # a row's time is that of the line which it cites
-                cited = self.anchors[self.row_of[lines]] == lines
-                lines, values = (lines, values) if cited.all() else (lines[cited], values[cited])
-            if field.name != "step" and (field.name[0] != "_" or field.name in (SECONDS, FRACTION)):
-                if field.name not in cells:
-                    cells[field.name] = np.zeros(length + 1, values.dtype), np.zeros(length + 1, bool)
-                # Written backwards, so that the first value of a row stands; unused lines land in the spare last cell.
-                rows = place[lines][::-1]
-                cells[field.name][0][rows], cells[field.name][1][rows] = values[::-1], True
+        cells = self._cells(used, length)
         if SECONDS in cells:
             seconds, present = cells.pop(SECONDS)
-            fraction = cells.pop(FRACTION)[0].astype(np.int64) if FRACTION in cells else 0
+            fraction = np.multiply(*cells.pop(FRACTION)).astype(np.int64) if FRACTION in cells else 0
             cells["timestamp"] = seconds + fraction, present
         if self.timing and timed.any():
-            seconds, present = cells.setdefault("step_time_s", (np.zeros(length + 1), np.zeros(length + 1, bool)))
-            seconds[:-1][timed[used]], present[:-1][timed[used]] = self.timing.step_times[timed], True
+            _fill(cells, "step_time_s", self.timing.step_times[used], timed[used])
         columns = {name: pa.array(values, ROWS.field(name).type) for name, values in given.items()}
         for name in COLUMNS.intersection(cells):
-            values, present = (part[:-1] for part in cells.pop(name))
-            values = np.rint(values).astype(np.int64) if name in COUNTS else values
+            values, present = cells.pop(name)
+            values = np.rint(np.where(present, values, 0)).astype(np.int64) if name in COUNTS else values
             columns[name] = pa.array(values, ROWS.field(name).type, mask=None if present.all() else ~present)
         columns["extra"] = _extra(cells, length)
         return make_table(ROWS, columns, length)
 
+    def _cells(self, used: Array, length: int) -> Cells:
+        """The first value of each name in each used row."""
+        place = np.append(np.where(used, np.cumsum(used) - 1, -1), -1)[self.row_of]
+        cells, firsts_of = Cells(), dict[tuple[int, bool], Array]()
+        for field, lines, values in self.columns:
+            is_time = field.name in (SECONDS, FRACTION)
+            if field.name == "step" or (field.name[0] == "_" and not is_time):
+                continue
+            if (key := (id(lines), is_time)) not in firsts_of:  # fields that stand on the same lines share an array
+                rows = place[lines]
+                if is_time:  # a row's time is that of the line which it cites
+                    rows[self.anchors[self.row_of[lines]] != lines] = -1
+                firsts_of[key] = _first_of_each(rows, length)
+            _fill(cells, field.name, values.take(firsts_of[key]), firsts_of[key] >= 0)
+        return cells
 
-def _extra(cells: dict[str, tuple[Array, Array]], length: int) -> pa.Array:
+
+def _fill(cells: Cells, name: str, values: Array, present: Array) -> None:
+    if name in cells:
+        others, had = cells[name]
+        values, present = np.where(present, values, others), present | had
+    cells[name] = values, present
+
+
+def _extra(cells: Cells, length: int) -> pa.Array:
     values, present = np.empty((length, len(cells))), np.empty((length, len(cells)), bool)
     for index, (column, has) in enumerate(cells.values()):
-        values[:, index], present[:, index] = column[:-1], has[:-1]
+        values[:, index], present[:, index] = column, has
     if present.all():
         rows: Array = np.repeat(np.arange(length), len(cells))
         names: Array = np.tile(np.arange(len(cells), dtype=np.int32), length)
@@ -106,7 +118,8 @@ def find_stretches(plan_of: Array, plans: list[Plan], columns: list[Column]) -> 
 
     # An odd line is read singly, and ends the stretch that it is in.
     odd = role == 0
-    odd[np.unique(layout, return_index=True)[1]] = True
+    firsts = _first_of_each(layout, len(plans))
+    odd[firsts[firsts >= 0]] = True
     if any(plan.format == ANY_FORMAT for plan in plans):  # such a line goes with the lines before it
         format = format[np.maximum.accumulate(np.where(format == ANY_FORMAT, 0, np.arange(len(format))))]
     odd[1:] |= format[1:] != format[:-1]
@@ -154,6 +167,13 @@ def find_stretches(plan_of: Array, plans: list[Plan], columns: list[Column]) -> 
     needs_timing = any(plan.role is Role.STEP and plan.names & {SECONDS, "step_time_s"} == {SECONDS} for plan in plans)
     timing = _timing(columns, row_of, anchors, counter[anchors]) if needs_timing and found else None
     return Stretches(found, columns, row_of, begins, anchors, counter[anchors], timing)
+
+
+def _first_of_each(numbers: Array, count: int) -> Array:
+    """Where each number below `count` first stands, or -1. The number -1 is passed over."""
+    firsts = np.full(count + 1, -1)
+    firsts[numbers[::-1]] = np.arange(len(numbers) - 1, -1, -1)
+    return firsts[:-1]
 
 
 def _timing(columns: list[Column], row_of: Array, anchors: Array, steps: Array) -> Timing:

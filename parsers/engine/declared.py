@@ -37,7 +37,7 @@ class Declared:
         numeric = self.kind in _OF_NUMBERS
         return Rule(
             needles_of(self.pattern),
-            re.compile(self.pattern),
+            self.pattern,
             partial(_report_numbers, self.kind) if numeric else lambda _, *heard: _OF_TEXT[self.kind](*heard),
             slots=partial(_slots, self.cells, cache(self._adjusted)) if numeric else None,
             secondary=self.secondary,

@@ -37,7 +37,7 @@ class Rulebook:
                 index,
                 rule,
                 tuple(needle.lower().translate(ZEROS) for needle in rule.needles),
-                words_with_digits(rule.pattern.pattern),
+                words_with_digits(rule.source),
             )
             for index, format in enumerate(formats)
             for rule in format.rules()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, TypeVar
 
 from parsers.text.cells import EPOCH, Field, Slot, Table
@@ -29,7 +30,7 @@ class Role(IntEnum):
 @dataclass(frozen=True)
 class Rule:
     needles: tuple[str, ...]
-    pattern: re.Pattern[str]
+    source: str  # of the pattern
     handler: Callable[..., Any]
     on: str = "text"
     slots: FindSlots | None = None
@@ -38,6 +39,11 @@ class Rule:
     secondary: bool = False
     looseness: int = 0
     declared: str | None = None  # the kind of a declared rule, whose handler is ours and not the format's
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """Compiled when first needed: one log meets few of the rules."""
+        return re.compile(self.source)
 
 
 def rule(
@@ -60,12 +66,12 @@ def rule(
     format owns the attempt. A rule with some `looseness` leaves alone the text that a stricter one has used.
     """
     texts = (needles,) if isinstance(needles, str) else needles
-    compiled = re.compile(pattern or "|".join(map(re.escape, texts)))
+    source = pattern or "|".join(map(re.escape, texts))
     slots = _table_slots(cells) if isinstance(cells, Table) else cells
 
     def mark(handler: Handler) -> Handler:
         rules = vars(handler).setdefault("rules", [])
-        rules.append(Rule(texts, compiled, handler, on, slots, role, fallback, secondary, looseness))
+        rules.append(Rule(texts, source, handler, on, slots, role, fallback, secondary, looseness))
         return handler
 
     return mark

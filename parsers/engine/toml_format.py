@@ -80,7 +80,7 @@ def check_samples(format: type[Format], samples: list[Any]) -> None:
         lines += pieces
     for rule in format.rules():
         if not any(rule.pattern.search(line.text) for line in lines):
-            raise ValueError(f"no sample matches '{rule.pattern.pattern}'")
+            raise ValueError(f"no sample matches '{rule.source}'")
 
 
 def _reading(rulebook: Rulebook, lines: list[Line]) -> dict[str, Any]:

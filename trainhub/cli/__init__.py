@@ -73,3 +73,5 @@ def main() -> None:
             "check the path, its permissions and the free space."
         )
         sys.exit(1)
+    finally:
+        gc.freeze()  # spares the interpreter a search for cycles in all that it is about to free

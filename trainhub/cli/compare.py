@@ -27,7 +27,7 @@ def compare(
     from hub.exports.tables import csv_bytes
     from hub.plain import to_json
     from hub.words.comparison import comparison_json, comparison_rows
-    from trainhub.cli.terminal.tables import print_comparison
+    from trainhub.cli.terminal.comparison import print_comparison
 
     assumed = hardware(gpu, peak_tflops)
     comparison = analysis.compare(finder(store, formats).all(runs), target_loss, assumed)

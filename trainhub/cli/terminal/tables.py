@@ -11,7 +11,6 @@ from rich.text import Text
 from hub.analysis.overview import Catalogue
 from hub.plain import plain, to_json
 from hub.words import spell
-from hub.words.comparison import comparison_notes, comparison_table
 from hub.words.listings import Listing, listings
 from hub.words.notices import chain_hints, warnings
 from trainhub.cli.common import warn
@@ -19,7 +18,6 @@ from trainhub.cli.common import warn
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from hub.analysis.compare import Comparison
 
 STATUS_STYLES = {"running": "green", "stalled": "yellow", "failed": "red", "damaged": "red", "finished": "blue"}
 _MOST_ROWS, _GAP = 200, 2
@@ -103,13 +101,6 @@ def print_runs(catalogue: Catalogue, names: list[str] | None, json: bool) -> boo
     ]:
         warn(note)
     return not errors
-
-
-def print_comparison(comparison: "Comparison") -> None:
-    heads, rows = comparison_table(comparison)
-    console().print(table(heads, rows))
-    for note in comparison_notes(comparison):
-        console().print(text(note, "dim"))
 
 
 def print_result(result: "pa.Table") -> None:
