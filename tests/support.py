@@ -13,9 +13,11 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from hub.analysis.cause import blame_for
+from hub.ingest.follower import Follower
 from hub.ingest.format_choice import FormatChoice
 from hub.ingest.once import ingest, read_log
 from hub.plain import records
+from hub.sources.discover import discover
 from hub.store.folder import Store
 from hub.words.causes import explain
 
@@ -166,3 +168,16 @@ def plugin(site, name, source):
 
 def parsed(*arguments, **options):
     return json.loads(cli("parse", *arguments, **options).stdout)
+
+
+def follow(log, store):
+    return Follower(discover([str(log)]).jobs[0], FormatChoice(), store, live=True)
+
+
+def catch_up(live):
+    live.poll()
+    live.commit()
+
+
+def files(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}

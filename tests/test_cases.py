@@ -4,12 +4,13 @@ import bz2
 import gzip
 import json
 import lzma
+import os
 import re
 from functools import partial
 
 import pyarrow as pa
 import pytest
-from support import CASES, case, column, loss_at, read, reading, saved, steps, write
+from support import CASES, append, case, cause_of, column, loss_at, read, reading, saved, steps, store_logs, write
 
 from hub.plain import plain
 from hub.words.notices import warnings
@@ -141,3 +142,38 @@ def test_a_garbled_loss_is_null_and_reported_with_its_line(parse, broken):
     assert column(run, "loss")[1] is None
     assert "could not be read (line 2)" in " ".join(warnings(run))
     assert len(run.events()) == 0
+
+
+def test_gbk_that_first_comes_late_in_a_long_log(parse):
+    run = parse((steps(1, 3000) + "Traceback (most recent call last):\nValueError: 数据集为空\n").encode("gbk"))
+    assert run.last_step == 3000 and cause_of(run).message == "ValueError: 数据集为空"
+
+
+def test_lines_of_utf8_and_gbk_in_one_log(parse):
+    run = parse("第1步，损失：2.5\n".encode() + "第2步，损失：2.25\n".encode("gbk") + b"step 3 loss 2.0 caf\xe9\n")
+    assert column(run, "loss") == [2.5, 2.25, 2]
+
+
+@pytest.mark.parametrize("hole", [2, 3, 4096])
+def test_a_log_that_begins_with_nuls_is_not_taken_for_wide_text(tmp_path, hole):
+    log = write(tmp_path / "a.log", b"\0" * hole + steps(1, 3).encode())
+    os.utime(log, (0, 0))
+    assert column(read(log), "step") == [1, 2, 3]
+
+
+def test_an_archive_is_known_by_its_content_and_not_its_name(parse):
+    assert parse(steps(1, 3), "plain.log.gz").last_step == 3
+    assert parse(gzip.compress(steps(1, 4).encode()), "packed.log").last_step == 4
+
+
+def test_a_trainer_state_reads_the_same_wherever_its_writing_paused(tmp_path, store):
+    whole = case("huggingface-trainer-state-json").read_bytes()
+    for end in range(whole.index(b"log_history") + 250, len(whole), 97):
+        store_logs(store, path := write(tmp_path / f"{end}" / "trainer_state.json", whole[:end]), run=f"{end}")
+        append(path, whole[end:])
+        assert reading(store_logs(store, path, run=f"{end}")) == reading(read(path))
+
+
+def test_text_after_a_trainer_state_is_counted(parse):
+    run = parse('{"log_history": [{"loss": 2.5, "step": 7}]}\nstep 8 loss 2.4\n')
+    assert column(run, "step") == [7] and "after the end of the JSON document" in warnings(run)[0]

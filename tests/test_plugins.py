@@ -77,7 +77,8 @@ def test_an_installed_plugin_reads_and_a_broken_one_is_named_and_skipped(tmp_pat
         (8.1, 8.5, 12345)
     ]
     assert "The plug-in bad " in done.stderr and "faulty:Faulty fail (ZeroDivisionError)" in done.stderr
-    assert "trainhub-torchtitan" in cli("formats", env=environment).stdout
+    listed = json.loads(cli("formats", "--json", env=environment).stdout)
+    assert [entry["origin"] for entry in listed if entry["name"] == "torchtitan"] == ["trainhub-torchtitan"]
 
 
 def ticks(first, last):
@@ -134,3 +135,15 @@ def test_a_plugin_may_keep_a_set(tmp_path, store, state):
     append(log, ticks(3, 4))
     assert cli("ingest", log, env=environment).stderr == ""
     assert column(store.run("a"), "loss") == [1, 2, 3, 4] and store.run("unrelated").last_step == 3
+
+
+def test_a_plugin_with_a_bad_pattern_is_named_and_skipped(tmp_path):
+    source = """
+        import trainhub
+        class Plugin(trainhub.Format):
+            name = "unclosed"
+            @trainhub.rule("iteration", "(")
+            def step(self, log, line, match): ...
+    """
+    done = cli("parse", write(tmp_path / "a.log", steps(1, 2)), env=plugin(tmp_path / "site", "unclosed", source))
+    assert "The plug-in unclosed " in done.stderr and len(json.loads(done.stdout)["steps"]) == 2

@@ -8,20 +8,30 @@ import time
 
 import pandas as pd
 import pytest
-from support import FIXTURES, append, cli, column, header, loaded, refusal, saved, step_line, steps, store_logs, write
+from support import (
+    append,
+    catch_up,
+    cli,
+    column,
+    files,
+    follow,
+    header,
+    loaded,
+    refusal,
+    saved,
+    step_line,
+    steps,
+    store_logs,
+    write,
+)
 
 from hub.analysis.overview import Catalogue
-from hub.analysis.summary import summarise
 from hub.errors import RunBusy, RunDamaged
 from hub.ingest import follower
-from hub.ingest.format_choice import FormatChoice
-from hub.ingest.once import ingest
-from hub.plain import plain, records
+from hub.plain import records
 from hub.sources import chunks
-from hub.sources.discover import discover
 from hub.store import commits, writer
 from hub.store.facts import set_facts
-from hub.store.folder import Store
 from hub.words.listings import listings
 from hub.words.notices import warnings
 
@@ -31,21 +41,8 @@ def log(tmp_path):
     return write(tmp_path / "train.log", header() + steps(1, 10))
 
 
-def follow(log, store):
-    return follower.Follower(discover([str(log)]).jobs[0], FormatChoice(), store, live=True)
-
-
-def catch_up(live):
-    live.poll()
-    live.commit()
-
-
 def published(run):
     return pd.read_parquet(run.folder / "parquet")
-
-
-def files(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
 
 
 def test_ingesting_twice_adds_nothing(log, store):
@@ -219,15 +216,6 @@ def test_reading_again_keeps_the_rows_of_lost_logs_and_the_times_of_arrival(tmp_
     assert column(store_logs(store, log, again=True), "timestamp") == before
 
 
-def test_state_of_another_release_makes_the_log_be_read_again(log, store):
-    manifest = max((store_logs(store, log).folder / "manifests").iterdir())
-    saved = json.loads(manifest.read_text())
-    saved["sources"][0]["state"] = {"version": -1}
-    manifest.write_text(json.dumps(saved))
-    append(log, step_line(11))
-    assert column(store_logs(store, log), "step", superseded=True) == list(range(1, 12))
-
-
 def test_a_rewritten_trainer_state_is_no_restart(tmp_path, store):
     path = tmp_path / "trainer_state.json"
     for last in (2, 3):
@@ -297,54 +285,3 @@ def test_a_log_that_is_away_for_a_while_goes_on_where_it_was(log, store):
 def test_any_name_stays_inside_the_store(log, store, name):
     assert store_logs(store, log, run=name).folder.parent == store.path / "runs"
     assert store.names() == [name]
-
-
-def test_a_store_from_a_newer_release_is_refused_and_left_alone(log, store):
-    store_logs(store, log)
-    (store.path / "store.json").write_text('{"format": 2}')
-    before = files(store.path)
-    assert "newer trainhub" in refusal("ingest", log)
-    assert files(store.path) == before
-
-
-def test_a_store_of_format_1_opens_whole_and_can_be_added_to(tmp_path):
-    store = Store(shutil.copytree(FIXTURES / "store-format-1" / "store", tmp_path / "store"))
-    expected = json.loads((FIXTURES / "store-format-1" / "expected.json").read_text())
-    assert store.names() == sorted(expected)
-    for name, held in expected.items():
-        run = store.run(name)
-        for found, wanted in ((run.rows(superseded=True), held["rows"]), (run.events(), held["events"])):
-            assert [{key: row[key] for key in wanted[0]} for row in plain(records(found))] == wanted
-        summary = summarise(run)
-        assert (run.config, summary.blame and summary.blame.kind) == (held["config"], held["cause"])
-    more = write(tmp_path / "next.log", header() + loaded(8) + steps(9, 10, at=pd.Timestamp("2026-01-01")))
-    assert not ingest([str(more)], store, FormatChoice(), run="resumed").errors
-    assert column(store.run("resumed"), "step") == list(range(1, 11))
-
-
-def with_a_key_everywhere(saved):
-    source = saved["sources"][0]
-    for table in (saved, source, source["cursor"], source["state"], *source["attempts"], *saved["parts"]):
-        table["from_a_later_release"] = [1]
-    for attempt in source["attempts"]:
-        attempt["clues"] = [clue | {"from_a_later_release": [1]} for clue in attempt["clues"]]
-    return saved
-
-
-def test_keys_of_a_later_release_are_no_damage_and_are_kept(log, store):
-    append(log, "RuntimeError: CUDA out of memory.\n")
-    manifests = store_logs(store, log).folder / "manifests"
-    latest = max(manifests.iterdir())
-    latest.write_text(json.dumps(with_a_key_everywhere(json.loads(latest.read_text()))))
-    assert json.loads(cli("show", "train", "--json").stdout)["cause"]["kind"] == "cuda_oom"
-    append(log, steps(11, 12))
-    assert column(store_logs(store, log), "step") == list(range(1, 13))
-    saved = json.loads(max(manifests.iterdir()).read_text())
-    assert saved["from_a_later_release"] == saved["sources"][0]["from_a_later_release"] == [1]
-
-
-def test_the_lock_of_a_later_release_holds(log, store):
-    catch_up(follow(log, store))
-    lock = store.folder("train") / "lock"
-    lock.write_text(json.dumps(json.loads(lock.read_text()) | {"from_a_later_release": 1}))
-    assert f"process {os.getpid()} on" in refusal("ingest", log)

@@ -204,6 +204,8 @@ def _is_unusual(field: Field, values: Array) -> Array:
         unusual |= values == 0
     if field.name == "step" or field.name in COUNTS:
         unusual |= (values < 0) | (values >= LARGEST_COUNT // 2)
+    if field.name == SECONDS:  # Arrow takes the year 0, and far years lose digits as floats
+        unusual |= (values <= 0) | (values >= 2**52)
     if field.placeholder is not None:
         unusual |= values == field.placeholder
     if field.alarm:

@@ -41,7 +41,7 @@ _UNITS: dict[str, tuple[float, str]] = {
 }
 _VALUE = (
     rf"(?:\w{{0,9}}[tT]ensor\(|np\.float\d\d\()?(?:(?<=:)\[ {{0,9}}|\[)?"
-    rf"(?P<value>(?>\d{{1,3}}(?:,\d{{3}}){{1,5}}(?![\d.])|(?!\d{{1,9}},\d){NUMBER}))"
+    rf"(?P<value>(?>\d{{1,3}}(?:,\d{{3}}){{1,5}}(?:\.\d{{1,9}})?(?![\d.])|(?!\d{{1,9}},\d){NUMBER}))"
     # In `2.3 min 0.1`, the word is the next key.
     rf"(?: ?(?!(?:min|k|sec) +[-.\d])(?P<unit>{'|'.join(_UNITS)})(?![\w/]| ?[:=])|(?P<tight>GB)(?=/))?+"
     # What follows must end the number, and not be a stray byte in the middle of it.

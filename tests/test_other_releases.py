@@ -1,0 +1,154 @@
+"""Stores that an earlier release wrote open and go on, and one store can be shared with a later release."""
+
+import json
+import os
+import shutil
+
+import pandas as pd
+import pytest
+from support import (
+    FIXTURES,
+    ROOT,
+    append,
+    case,
+    catch_up,
+    cli,
+    column,
+    files,
+    follow,
+    header,
+    loaded,
+    read,
+    reading,
+    refusal,
+    step_line,
+    steps,
+    store_logs,
+    write,
+)
+
+from hub.analysis.summary import summarise
+from hub.errors import FormatLacking
+from hub.ingest.format_choice import FormatChoice
+from hub.ingest.once import ingest
+from hub.plain import plain, records
+from hub.store.folder import Store
+
+HALFWAY = FIXTURES / "store-halfway"
+ROTATED_AT = 13  # lines
+
+
+@pytest.fixture
+def log(tmp_path):
+    return write(tmp_path / "train.log", header() + steps(1, 10))
+
+
+def test_state_of_another_release_makes_the_log_be_read_again(log, store):
+    manifest = max((store_logs(store, log).folder / "manifests").iterdir())
+    saved = json.loads(manifest.read_text())
+    saved["sources"][0]["state"] = {"version": -1}
+    manifest.write_text(json.dumps(saved))
+    append(log, step_line(11))
+    assert column(store_logs(store, log), "step", superseded=True) == list(range(1, 12))
+
+
+def test_a_store_from_a_newer_release_is_refused_and_left_alone(log, store):
+    store_logs(store, log)
+    (store.path / "store.json").write_text('{"format": 2}')
+    before = files(store.path)
+    assert "newer trainhub" in refusal("ingest", log)
+    assert files(store.path) == before
+
+
+def test_a_store_of_format_1_opens_whole_and_can_be_added_to(tmp_path):
+    store = Store(shutil.copytree(FIXTURES / "store-format-1" / "store", tmp_path / "store"))
+    expected = json.loads((FIXTURES / "store-format-1" / "expected.json").read_text())
+    assert store.names() == sorted(expected)
+    for name, held in expected.items():
+        run = store.run(name)
+        for found, wanted in ((run.rows(superseded=True), held["rows"]), (run.events(), held["events"])):
+            assert [{key: row[key] for key in wanted[0]} for row in plain(records(found))] == wanted
+        summary = summarise(run)
+        assert (run.config, summary.blame and summary.blame.kind) == (held["config"], held["cause"])
+    more = write(tmp_path / "next.log", header() + loaded(8) + steps(9, 10, at=pd.Timestamp("2026-01-01")))
+    assert not ingest([str(more)], store, FormatChoice(), run="resumed").errors
+    assert column(store.run("resumed"), "step") == list(range(1, 11))
+
+
+def with_a_key_everywhere(saved):
+    source = saved["sources"][0]
+    for table in (saved, source, source["cursor"], source["state"], *source["attempts"], *saved["parts"]):
+        table["from_a_later_release"] = [1]
+    for attempt in source["attempts"]:
+        attempt["clues"] = [clue | {"from_a_later_release": [1]} for clue in attempt["clues"]]
+    return saved
+
+
+def test_keys_of_a_later_release_are_no_damage_and_are_kept(log, store):
+    append(log, "RuntimeError: CUDA out of memory.\n")
+    manifests = store_logs(store, log).folder / "manifests"
+    latest = max(manifests.iterdir())
+    latest.write_text(json.dumps(with_a_key_everywhere(json.loads(latest.read_text()))))
+    assert json.loads(cli("show", "train", "--json").stdout)["cause"]["kind"] == "cuda_oom"
+    append(log, steps(11, 12))
+    assert column(store_logs(store, log), "step") == list(range(1, 13))
+    saved = json.loads(max(manifests.iterdir()).read_text())
+    assert saved["from_a_later_release"] == saved["sources"][0]["from_a_later_release"] == [1]
+
+
+def test_the_lock_of_a_later_release_holds(log, store):
+    catch_up(follow(log, store))
+    lock = store.folder("train") / "lock"
+    lock.write_text(json.dumps(json.loads(lock.read_text()) | {"from_a_later_release": 1}))
+    assert f"process {os.getpid()} on" in refusal("ingest", log)
+
+
+@pytest.fixture
+def halfway(tmp_path):
+    """The fixture's store, as if its logs had been in `tmp_path`."""
+    store = Store(shutil.copytree(HALFWAY / "store", tmp_path / "store"))
+    for manifest in store.path.glob("runs/*/manifests/*"):
+        manifest.write_text(manifest.read_text().replace("/srv/logs", str(tmp_path)))
+    return store
+
+
+@pytest.mark.parametrize(
+    "name", ["huggingface-kill-resume", "cpm-9g-sft-epoch-restart", "megatron-restart-repeats-steps"]
+)
+def test_a_log_that_the_first_release_left_halfway_goes_on(tmp_path, halfway, name):
+    log = write(tmp_path / f"{name}.log", case(name).read_bytes())
+    assert 0 < len(halfway.run(name).rows()) < len(read(log).rows())
+    run = store_logs(halfway, log, run=name)
+    assert reading(run) == reading(read(log)) and len(run.manifest.sources) == 1
+
+
+def test_a_rotated_log_counts_on_though_its_first_file_is_gone(tmp_path, halfway):
+    lines = case("cpm-9g-sft-epoch-restart").read_bytes().splitlines(keepends=True)
+    log = write(tmp_path / "rotated.log", b"".join(lines[ROTATED_AT:]))
+    whole = read(case("cpm-9g-sft-epoch-restart"))
+    assert halfway.run("rotated").last_step < whole.last_step
+    assert column(store_logs(halfway, log, run="rotated"), "step", superseded=True) == column(whole, "step")
+
+
+def test_a_users_format_that_the_first_release_read_with_is_still_needed(tmp_path, halfway):
+    log = write(tmp_path / "acme.log", "".join(f"第{step}步 损失=2.5 耗时=812ms\n" for step in range(1, 7)))
+    (error,) = ingest([str(log)], halfway, FormatChoice(), run="acme").errors
+    assert isinstance(error, FormatLacking) and column(halfway.run("acme"), "step") == [1, 2, 3]
+    run = store_logs(halfway, log, run="acme", formats=[ROOT / "examples" / "formats.toml"])
+    assert column(run, "step", superseded=True) == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_manifest_has_every_key_that_the_first_release_needs_and_no_other(log, store):
+    def latest(folder):
+        return json.loads(max((folder / "manifests").iterdir()).read_text())
+
+    def keys(saved):
+        source = saved["sources"][0]
+        return list(map(set, (saved, saved["parts"][0], source, source["cursor"], source["attempts"][0])))
+
+    append(log, "RuntimeError: CUDA out of memory.\n")
+    ours = latest(store_logs(store, log).folder)
+    assert keys(ours) == keys(latest(HALFWAY / "store" / "runs" / "huggingface-kill-resume"))
+    crashed = latest(FIXTURES / "store-format-1" / "store" / "runs" / "team%2Fcrashed")
+    our_clue, their_clue = (saved["sources"][0]["attempts"][0]["clues"][0] for saved in (ours, crashed))
+    assert our_clue.keys() == their_clue.keys()
