@@ -54,7 +54,9 @@ class ConsoleReader:
         self._ledger.hints = state.ledger.hints if hints is None else hints
         self.dispatcher = Dispatcher(rulebook, self._ledger, state.early)
         self.dispatcher.restore_formats(state.formats)
-        self._remembered = {use.key: use for use in saved.formats} if saved else {}
+        # A format whose state is dropped here cannot go on where it stopped.
+        dropped = {key.rpartition(":")[0] for key in state.formats.keys() - map(key_of, self.dispatcher.formats)}
+        self._remembered = {use.key: use for use in saved.formats if use.name not in dropped} if saved else {}
         self._done = 0  # lines of the current block
 
     def save(self) -> ReaderState:
@@ -157,7 +159,7 @@ class ConsoleReader:
         return position
 
     def _read_stretch(self, block: Block, position: int, stretch: Stretch, middles: _Middles) -> int:
-        """Read singly until the format has made a row of several lines running, then number the middle alike."""
+        """Read singly until several consecutive steps have each made a row, then number the rest the same way."""
         stretches, format = block.stretches, self.dispatcher.formats[stretch.format]
         assert stretches is not None
         end, agreed, shift = stretch.last - EDGE, 0, 0.0

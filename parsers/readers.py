@@ -35,11 +35,16 @@ def lacking(rulebook: Rulebook, saved: ReaderState, numbering: Iterable[str | No
 
     A built-in format counts only if it gave steps, and a user's format of its name stands in for it.
     """
-    keys, numbering = {use.key for use in rulebook.uses.values()}, set(numbering)
-    absent = [use for use in saved.formats if use.claimed and use.key not in keys]
+    keys, numbering = {use.key: use for use in rulebook.uses.values()}, set(numbering)
+    absent = [use for use in saved.formats if use.claimed and (use.key not in keys or _has_less(keys[use.key], use))]
     return [
         use for use in absent if use.kind != "built in" or (use.name in numbering and (use.name, False) not in keys)
     ]
+
+
+def _has_less(now: FormatUse, then: FormatUse) -> bool:
+    """Whether a format that several files made up has lost one of them."""
+    return now.origin != then.origin and set(now.digest.split()) < set(then.digest.split())
 
 
 def has_changed(rulebook: Rulebook, saved: ReaderState) -> bool:

@@ -68,10 +68,12 @@ class Registry:
 
 def _uses(formats: list[Known]) -> dict[type[Format], FormatUse]:
     """The classes of one format share a digest, so that a change to any of them is a change to it."""
-    digests: dict[tuple[str, bool], str] = {}
+    uses = {}
     for known in formats:
-        digests[known.use.key] = digests.get(known.use.key, "") + known.use.digest
-    return {known.format: replace(known.use, digest=digests[known.use.key]) for known in formats}
+        parts = [other.use for other in formats if other.use.key == known.use.key]
+        digest = " ".join(part.digest for part in parts if part.digest)
+        uses[known.format] = replace(known.use, digest=digest, origin=" ".join(dict.fromkeys(p.origin for p in parts)))
+    return uses
 
 
 def load_registry(documents: Mapping[str, str]) -> Registry:

@@ -119,3 +119,24 @@ def test_a_pipeline_stage_with_no_loss_is_no_nan_and_is_told_where_the_loss_is(p
     run = parse("".join(line for line in lines if line.startswith("[rank0]")))
     shown = summary_json(summarise(run))
     assert column(run, "loss") == [None] * 4 and shown["incidents"] == [] and "LOG_RANK" in " ".join(shown["notes"])
+
+
+def test_a_toml_format_may_drop_a_key_scale_its_total_and_hold_its_own_stamp(tmp_path):
+    mine = r"""
+        name = "mine"
+        pattern = '\[\S+ \S+\] tick (?P<step>\d+)/(?P<total_steps>\d+)k (?P<cells>.*)'
+        keys = { aux = false }
+        scale = { total_steps = 1000, loss = "1e-3" }
+        samples = [{ line = "[a b] tick 1/2k loss=2500", expect = { loss = 2.5 } }]
+    """
+    log = write(tmp_path / "a.log", "2025-03-01T02:00:01.5Z [2025-03-01 10:00:01] tick 1/2k loss=2500 aux=1\n")
+    run = read_log([str(log)], FormatChoice.load(None, [write(tmp_path / "mine.toml", mine)]))
+    assert (run.config["total_steps"], column(run, "extra"), column(run, "timestamp")[0].hour) == (2000, [[]], 10)
+
+
+def test_a_plugins_own_test_can_make_a_recorder():
+    log = trainhub.Recorder(lambda: None, {})
+    log.saving(trainhub.Line("saving"), 5)
+    assert log.progress.saving["step"] == 5
+    log.finished(trainhub.Line("done"))
+    assert [event["kind"] for event in log.batch.events] == ["checkpoint_saved", "finished"]

@@ -152,3 +152,18 @@ def test_a_manifest_has_every_key_that_the_first_release_needs_and_no_other(log,
     crashed = latest(FIXTURES / "store-format-1" / "store" / "runs" / "team%2Fcrashed")
     our_clue, their_clue = (saved["sources"][0]["attempts"][0]["clues"][0] for saved in (ours, crashed))
     assert our_clue.keys() == their_clue.keys()
+
+
+def test_a_chosen_format_does_not_wipe_the_steps_that_the_first_release_stored(tmp_path, halfway):
+    name = "megatron-restart-repeats-steps"
+    log, before = write(tmp_path / f"{name}.log", case(name).read_bytes()), column(halfway.run(name), "step")
+    (error,) = ingest([str(log)], halfway, FormatChoice("huggingface"), run=name).errors
+    assert isinstance(error, FormatLacking) and column(halfway.run(name), "step") == before
+
+
+def test_loose_types_that_a_plugin_gave_the_first_release_are_no_damage(halfway):
+    manifest = max((halfway.folder("acme") / "manifests").iterdir())
+    saved = json.loads(manifest.read_text())
+    saved["sources"][0]["attempts"][0] |= {"markers": [1], "start_time": 1.5, "ranks": {"0": {"device": "a100"}}}
+    manifest.write_text(json.dumps(saved))
+    assert column(halfway.run("acme"), "step") == [1, 2, 3]

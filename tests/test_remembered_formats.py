@@ -138,3 +138,46 @@ def test_a_log_that_a_later_release_read_is_left_to_it(tmp_path, store, later):
     manifest.write_text(json.dumps(saved))
     append(log, steps(3, 3))
     assert "newer trainhub" in refused(store, log) and column(store.run("train"), "step") == [1, 2]
+
+
+def test_a_change_that_loses_rows_says_so(tmp_path, store, acme):
+    log = write(tmp_path / "train.log", ticks(1, 3))
+    store_logs(store, log, formats=[acme])
+    write(acme, ACME.replace("\\d+", "[12]"))
+    (note,) = ingest([str(log)], store, FormatChoice.load(None, [acme])).notes
+    assert "2 rows in place of 3" in note
+
+
+def test_one_of_two_files_of_a_name_is_lacking(tmp_path, store, acme):
+    log, other = write(tmp_path / "train.log", ticks(1, 3)), write(tmp_path / "b.toml", ACME.replace("tick", "tock"))
+    store_logs(store, log, formats=[acme, other])
+    append(log, ticks(4, 4))
+    (error,) = ingest([str(log)], store, FormatChoice.load(None, [other])).errors
+    assert str(acme) in str(error) and store.run("train").last_step == 3
+
+
+def test_a_plugin_that_reports_only_at_the_end_is_needed_too(tmp_path, store):
+    source = """
+        import re, trainhub
+        class Plugin(trainhub.Format):
+            name, seen = "late", 0
+            @trainhub.rule("tick", re.compile("TICK", re.IGNORECASE))
+            def step(self, log, line, match):
+                self.seen += 1
+            def close(self, log):
+                log.launch(trainhub.Line(""), 1), log.clock(1.5), log.event("overflow", trainhub.Line(""), key=3)
+                log.step(trainhub.Line(""), self.seen, {"lr": None, "loss": 2.5})
+    """
+    log = write(tmp_path / "train.log", ticks(1, 3))
+    cli("ingest", log, env=plugin(tmp_path / "site", "late", source))
+    append(log, ticks(4, 4))
+    assert "install late" in refused(store, log)
+    assert (column(store.run("train"), "step"), column(store.run("train"), "loss")) == ([3], [2.5])
+
+
+def test_a_job_that_ran_without_the_format_keeps_its_launch_and_exit_code(tmp_path, store, acme):
+    log = tmp_path / "train.log"
+    cli("run", "--log", log, "--formats", acme, "--", "printf", ticks(1, 2))
+    cli("run", "--log", log, "--", "sh", "-c", f"printf '{ticks(3, 4)}'; exit 3", code=3)
+    run = store_logs(store, log, formats=[acme])
+    assert [(attempt.record.steps.last, attempt.record.end.exit_code) for attempt in run.attempts] == [(2, 0), (4, 3)]

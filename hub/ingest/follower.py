@@ -66,6 +66,7 @@ class Follower:
         self._seen: dict[str, tuple[int, int, int]] = {}
         self._extra_paths: set[str] = set()
         self._polled = 0.0
+        self._yields: dict[int, tuple[int, int, list[str]]] = {}  # offset, rows and metrics before a new reading
         name = job.names[0] if job.named else store and store.run_of(job.key)
         if store and name and name in store:
             self._open(store, name)
@@ -188,14 +189,16 @@ class Follower:
     def _drain(self, reading: Reading, stream: Stream, budget: int | None) -> bool:
         """True once nothing is left to wait for."""
         source, status = reading.source, stream.status
+        if self.attached and self.attached.path == source.path:
+            source.launches = {str(self.attached.began): source.exit_code} | source.launches
         if refusal := reading.refusal(source.path):
             if status.st_size != source.size or b"\n" in stream.read(source.cursor.offset, BLOCK):
                 raise refusal
             return True
-        if self.attached and self.attached.path == source.path:
-            source.launches = {str(self.attached.began): source.exit_code} | source.launches
         formats = source.state and source.state.formats
         if reading.is_stale(stream, self.renew):
+            if not self.again:
+                self._yields[source.id] = source.cursor.offset, self._row_count(reading), source.metrics
             if source.first_state and (earlier := self._before(source)):  # it may have just been read again too
                 source.first_state = earlier.successor() or source.first_state
             self._restart(reading, {})
@@ -213,6 +216,7 @@ class Follower:
                 break
             except ReadAgain as again:
                 self._restart(reading, again.hints)
+        self._report_losses(reading)
         if _position(source) != position:
             source.stepped = status.st_mtime - (0 if reading.arrival else _idle_s(source.attempts[-1]))
             was_caught_up = not (was_new or self.again or source.size > offset + (1 << 20))
@@ -222,6 +226,24 @@ class Follower:
         source.inode, source.size, source.modified = status.st_ino, status.st_size, status.st_mtime
         source.truncated = stream.truncated
         return not self.behind and reading.hole_seen is None
+
+    def _row_count(self, reading: Reading) -> int:
+        stored = sum(part.count for part in self._parts(reading.source) if part.kind == "rows")
+        return stored + sum(map(len, reading.rows)) + len(reading.source.open_rows)
+
+    def _report_losses(self, reading: Reading) -> None:
+        """Say so if reading a log again, with other formats, has given less than was stored."""
+        source = reading.source
+        if source.id not in self._yields or source.cursor.offset < self._yields[source.id][0]:
+            return
+        _, rows, metrics = self._yields.pop(source.id)
+        now, gone = self._row_count(reading), [name for name in metrics if name not in source.metrics]
+        losses = [f"{now:,} rows in place of {rows:,}"] * (now < rows) + [f"no {', '.join(gone[:5])}"] * bool(gone)
+        if losses:
+            self.notes.append(
+                f"{source.path} was read again, since its formats have changed, and now gives {' and '.join(losses)}; "
+                "give the earlier formats to get them back."
+            )
 
     def _live_from(self, source: Source, stream: Stream) -> int | None:
         """Lines get their time of arrival only if we were watching when they came."""
@@ -330,9 +352,12 @@ class Follower:
             with contextlib.suppress(OSError, NotALog), open_log(path) as stream:
                 self._drain(reading := self._add_source(path, stream, None), stream, None)
                 source = reading.source
-        if source and not self.readings[source.id].refusal(path):
+        if source:
             source.exit_code, self.dirty = exit_code, True
-            self.readings[source.id].settle()
+            if self.readings[source.id].refusal(path):
+                source.size = fresh_status(path).st_size  # the code stands until the log grows past this
+            else:
+                self.readings[source.id].settle()
 
     def finish(self) -> None:
         """Commit, publish the `parquet` folder and let go of the run."""

@@ -49,6 +49,8 @@ class Finder:
     def _up_to_date(self, job: Job, choice: FormatChoice) -> Run | None:
         store, outcome = self.store, ingest_job(job, self.store.path, choice, again=False)
         name = outcome.runs[0] if outcome.runs else store.run_of(job.key)
+        for note in outcome.notes:
+            self.warn(note)
         for error in outcome.errors:
             if isinstance(error, StoreUnwritable) or (isinstance(error, RunBusy) and not (name and name in store)):
                 return self._read_beside_the_store(job, choice, name)

@@ -1,5 +1,6 @@
 """Reads one source: its new bytes go through its reader, and what they give waits in memory for a commit."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -31,6 +32,7 @@ class Reading:
     def __init__(self, source: Source, choice: FormatChoice, *, again: bool = False) -> None:
         """With `again`, the source is read with the formats chosen now, whichever it had before."""
         self.source, self._again = source, again
+        self._files = {os.path.abspath(name) for name, _ in choice.documents}
         saved = source.state or source.first_state
         self.rulebook = rulebook(choice, saved.declined if saved and not again else frozenset())
         self.kind = saved.kind if saved else console.KIND
@@ -72,6 +74,8 @@ class Reading:
     def _how_to_supply(self, use: FormatUse) -> str:
         if use.name in self.rulebook.declined:
             return "leave out --format"
+        if use.origin in self._files:
+            return f"mend or restore it in {use.origin}"
         return {
             "file": f"give --formats {use.origin}",
             "plug-in": f"install {use.origin}",
@@ -80,7 +84,7 @@ class Reading:
         }[use.kind]
 
     def is_stale(self, stream: Stream, keep_alive: Callable[[], None]) -> bool:
-        """Whether this command would read the bytes so far otherwise than they were read."""
+        """Whether this command would read the stored bytes differently."""
         saved, was, checked = self.source.state, self.kind, self._formats_checked
         # What `trainhub run` saved is a console, whatever the job printed first.
         self.kind, self._formats_checked = console.KIND if self.source.launches else readers.kind_of(stream.head), True

@@ -185,6 +185,8 @@ class Watcher:
         for path in tracked.job.paths:
             error = follower.trouble.get(path)
             self._report(f"file {path}", str(error) if error and not isinstance(error, NotALog) else None)
+        while follower.notes:
+            self._warn(follower.notes.pop(0))
         tracked.changed = max((source.modified for source in follower.sources), default=tracked.changed or now)
         pace = min(max((now - max(tracked.changed, self.started)) / 60, self.poll), max(_SLOWEST_POLL_S, self.poll))
         tracked.due = now if follower.behind else now + pace

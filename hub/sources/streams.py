@@ -56,7 +56,7 @@ class Stream:
 def open_log(path: str) -> Iterator[Stream]:
     """Raises OSError, or NotALog for what is not text."""
     with contextlib.ExitStack() as stack:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # or opening a pipe would wait for its writer
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a blocking open of a pipe waits for its writer
         stack.callback(os.close, descriptor)
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):

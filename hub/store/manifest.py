@@ -105,6 +105,7 @@ _ATTEMPT_KEYS = {
 # A reader's own data shares one object with these. For each field of its state, the key.
 _STATE_KEYS = {"version": "version", "kind": "reader", "formats": "read_with", "declined": "declined"}
 _FIRST_FORMATS = frozenset({"megatron", "deepspeed", "huggingface", "flagai", "colossalai", "cpm", "generic"})
+_TOML_CLASS = "Described"
 
 
 def dump(manifest: Manifest) -> bytes:
@@ -155,6 +156,7 @@ def load(data: bytes) -> Manifest:
             source |= {key: _nested_state(source, key) for key in ("state", "first_state") if source.get(key)}
             for attempt in source["attempts"]:
                 config = _whole_config(attempt, config)
+                _tighten(attempt)
                 attempt |= {
                     part: {name: attempt[key] for name, key in keys.items() if key in attempt}
                     for part, keys in _ATTEMPT_KEYS.items()
@@ -169,6 +171,14 @@ def load(data: bytes) -> Manifest:
         raise ValueError(repr(error)) from None
 
 
+def _tighten(attempt: Json) -> None:
+    """The first release stored what a plug-in gave it, whatever its type."""
+    attempt["markers"] = list(map(str, attempt.get("markers", ())))
+    for key in ("start_time", "end_time", "last_step_time"):
+        if isinstance(attempt.get(key), float):
+            attempt[key] = int(attempt[key])
+
+
 def _whole_config(attempt: Json, before: Config) -> Config:
     unset = set(attempt["unset"])
     changed = {sys.intern(key): value for key, value in attempt["config"].items()}  # thousands of runs share the keys
@@ -181,7 +191,13 @@ def _nested_state(source: Json, key: str) -> Json:
     if "kind" in state:
         return state
     # State of version 1 is a console's, and names its formats only by the keys of their own states.
-    present = {name.rpartition(":")[0] for name in flat.get("formats", ())} - {"shared"}
+    classes = [key.rpartition(":") for key in flat.get("formats", ())]
+    present = {name for name, _, _ in classes}
+    from_files = {name for name, _, kind in classes if kind == _TOML_CLASS}
     named = {attempt["format"] for attempt in source["attempts"] if attempt["format"]}
-    own = [{"name": name, "kind": "unknown", "claimed": True} for name in sorted((present | named) - _FIRST_FORMATS)]
-    return state | {"kind": "console", "formats": own, "declined": list(_FIRST_FORMATS - present) if present else []}
+    built_in = _FIRST_FORMATS - from_files
+    uses = [
+        {"name": name, "kind": "built in" if name in built_in else "unknown", "claimed": True} for name in sorted(named)
+    ]
+    declined = _FIRST_FORMATS - present - named if present else set()
+    return state | {"kind": "console", "formats": uses, "declined": list(declined)}

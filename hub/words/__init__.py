@@ -1,1 +1,1 @@
-"""Every sentence and number format. Analysis returns numbers; they are put into words here."""
+"""The sentences and number formats that describe a run. Analysis returns numbers; they are put into words here."""

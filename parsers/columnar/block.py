@@ -90,7 +90,7 @@ def _judge_shapes(block: Block, shape_of: Array, shapes: pa.Array, planner: Plan
         for index, shape in zip(chosen.tolist(), shapes.to_pylist(), strict=True)
     ]
     offered = (plan for _, judgement in judged if isinstance(judgement, tuple) for plan in judgement)
-    # Any plan is safe, as the reader checks who owns the attempt. The likely owner has step lines of its own here.
+    # The owner is guessed to be a format with step lines in this block. The reader checks the guess.
     likely_owners = {plan.format for plan in offered if not plan.secondary}
     plans: list[Plan] = []
     for index, judgement in judged:

@@ -117,7 +117,7 @@ def _plan(raw: bytes, line: Line, entry: Entry) -> Plan | None:
     role = role_of(rule.declared, names) if rule.declared else rule.role
     if role is None or not _suits(role, names, declared=bool(rule.declared)):
         return None
-    if stamp := line.stamp(matches[0].start()) or line.stamp():
+    if stamp := rule.stamp(line, matches[0]):
         start = places[stamp.start()]
         if role not in (Role.STEP, Role.AFTER) or not _PLAIN_STAMP.fullmatch(raw, start, start + 19):
             return None

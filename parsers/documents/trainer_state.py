@@ -50,7 +50,7 @@ class _State:
 class TrainerStateReader:
     def __init__(self, saved: ReaderState | None = None) -> None:
         self._state = from_json_values(saved.data, _State) if saved else _State()
-        self._records, self._log = NumberedRecords(), Recorder(self._state.ledger)
+        self._records, self._log = NumberedRecords(), Recorder(lambda: None, {}, self._state.ledger)
         self._log.format = self._records
 
     def save(self) -> ReaderState:

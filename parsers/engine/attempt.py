@@ -137,7 +137,7 @@ class AttemptState:
         return step < last or abs(values.get("loss", math.nan) - row.get("loss", math.nan)) > 0
 
     def record(self) -> AttemptRecord:
-        """It shares this state's tables, so the state must not be used afterwards."""
+        """The record shares this state's tables."""
         owner, count, checkpoints = self.owner, self.count, self.checkpoints
         markers, clues = tuple(self.markers), tuple(self.suspects.clues)
         return AttemptRecord(

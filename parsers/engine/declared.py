@@ -46,9 +46,9 @@ class Declared:
 
     def _adjusted(self, found: Field | str) -> Field:
         found = Field(found) if isinstance(found, str) else found
-        if found.name == "total_steps":
-            return TOTAL
         scale = found.scale * self.scale.get(found.name, 1)
+        if found.name == "total_steps":
+            return replace(TOTAL, scale=scale)
         return replace(found, scale=scale, placeholder=self.missing.get(found.name, found.placeholder))
 
 
@@ -62,7 +62,7 @@ def _slots(cells: Table, adjusted: Callable[[Field | str], Field], line: Line, m
 
 
 def role_of(kind: str, names: Collection[str]) -> Role | None:
-    """What a declared rule does with a line that gives these names. None stands for a validation too."""
+    """What a declared rule does with a line that gives these names. None for a validation, or no numbers."""
     if kind == "metrics":
         return Role.AFTER
     if kind != "step" or ("eval_loss" in names and "loss" not in names):

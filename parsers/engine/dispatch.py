@@ -15,6 +15,7 @@ from parsers.model.reader import ReadAgain
 from parsers.model.records import Problem
 from parsers.text.cells import read
 from parsers.text.lines import Line
+from parsers.text.stamps import stamp_time
 
 _MOST_EARLY = 2000
 _TOO_EARLY = f"came before the first step and after {_MOST_EARLY:,} others that were waiting for it, and were skipped"
@@ -32,7 +33,7 @@ class Dispatcher:
     def __init__(self, rulebook: Rulebook, ledger: Ledger, early: dict[str, Early] | None = None) -> None:
         self.rulebook, self.ledger, self.early = rulebook, ledger, dict(early or {})
         self.formats = [format() for format in rulebook.formats]
-        self.log = Recorder(ledger, self._reset_formats)
+        self.log = Recorder(self._reset_formats, ledger.hints, ledger)
         self.heard: set[type[Format]] = set()  # a rule of these has matched
         self.claimed: set[type[Format]] = set()  # and has used its line
         self.listeners: list[Format] = []
@@ -87,7 +88,7 @@ class Dispatcher:
             values = read(line.text, slots)
         except ValueError:
             return self.log.unreadable(line)
-        if (time := line.time(match.start())) is not None:
+        if (time := stamp_time(rule.stamp(line, match) if rule.declared else line.stamp(match.start()))) is not None:
             values["timestamp"] = time
         return rule.handler(format, self.log, line, values)
 
@@ -136,7 +137,11 @@ class Dispatcher:
 
     def close_formats(self, line: int) -> None:
         for format in self.formats:
+            was_reported, self.log.reported = self.log.reported, False
             self._guarded(format, Line("", line), format.close, self.log)
+            if self.log.reported:
+                self.claimed.add(type(format))
+            self.log.reported = was_reported
 
     def _reset_formats(self) -> None:
         self.close_formats(self.ledger.attempt.line)

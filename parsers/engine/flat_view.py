@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
-from parsers.engine.attempt import AttemptState
+from parsers.engine.attempt import AttemptState, Checkpoint
 
 _ATTEMPT = {
     **{name: name for name in ("line", "offset", "markers", "leads", "finished", "exit_code", "config")},
@@ -49,7 +49,8 @@ class FlatView:
 
     def __getattr__(self, name: str) -> Any:
         if name in self._paths:
-            return attrgetter(self._paths[name])(self._state)
+            value = attrgetter(self._paths[name])(self._state)
+            return value._asdict() if isinstance(value, Checkpoint) else value
         return getattr(self._state.record(), name)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -15,6 +15,10 @@ MAX_METRICS = 2000
 TOO_MANY_METRICS = f"held metrics past the limit of {MAX_METRICS:,} names, which were left out"
 
 
+def is_stored(name: str, value: float | None) -> bool:
+    return name[0] != "_" and name != "step" and value is not None
+
+
 @dataclass
 class Ledger:
     """Its fields are saved between reads. `batch` is not: it holds what has yet to be handed on."""
@@ -77,7 +81,7 @@ class Ledger:
         if row is None:
             return
         for name, value in values.items():
-            if name[0] == "_" or name == "step" or (name in row and not replace):
+            if not is_stored(name, value) or (name in row and not replace):
                 continue
             if name in COUNTS:
                 if is_count(value):

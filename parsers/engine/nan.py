@@ -14,7 +14,7 @@ _REMEDY = "Stop the job and rewind to a checkpoint before this step; try bf16 or
 class NanWatch:
     since: Clue | None = None  # the first of the NaN losses that no healthy one has followed
     overflowed: bool = False  # an overflow was reported since the last row
-    zero_losses: int = 0  # rows running whose loss of 0 stood beside a grad norm that is not finite
+    zero_losses: int = 0  # consecutive rows with a loss of 0 and a grad norm that is not finite
 
     def is_nan(self, line: Line, row: Row, *, hidden: bool) -> bool:
         """Whether this training row is a NaN event."""

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from parsers.engine import flat_view
 from parsers.engine.attempt import Checkpoint
-from parsers.engine.ledger import MAX_METRICS, Ledger
+from parsers.engine.ledger import MAX_METRICS, Ledger, is_stored
 from parsers.engine.traits import Level, Traits
 from parsers.model.config import storable
 from parsers.model.masking import excerpt
@@ -42,12 +42,12 @@ def _checkpoint(line: Line, step: float | None, folder: str | None) -> Checkpoin
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger, reset_formats: Callable[[], None] = lambda: None) -> None:
-        self._ledger, self.reset_formats = ledger, reset_formats
+    def __init__(self, reset_formats: Callable[[], None], hints: dict[str, Any], ledger: Ledger | None = None) -> None:
+        self._ledger, self.reset_formats = ledger or Ledger(hints), reset_formats
         self.format = Traits()  # the format whose rule is running
         self.reported = False
         # Unlike a format's state, these outlast the attempt, and `read_again` takes them back to the first line.
-        self.hints = ledger.hints
+        self.hints = hints
 
     # What is known of the attempt
 
@@ -171,7 +171,7 @@ class Recorder:
         """Hold values for the next row."""
         rows = self._ledger.attempt.rows
         if len(rows.upcoming) < MAX_METRICS:
-            rows.upcoming |= {name: float(value) for name, value in values.items()}
+            rows.upcoming |= {name: float(value) for name, value in values.items() if is_stored(name, value)}
 
     @_report
     def tick(self, line: Line, step: int, *, anew: bool = False) -> None:
@@ -215,7 +215,7 @@ class Recorder:
     @_report
     def launch(self, line: Line, marker: str, *, leads: bool = False) -> None:
         """Report a line that is printed as a job starts. Every node may print it, but not once steps have begun."""
-        is_over = self.has_finished or self.has_failed or self.position
+        marker, is_over = str(marker), self.has_finished or self.has_failed or self.position
         if self.has_begun or (marker in self._ledger.attempt.markers and is_over):
             self.start_anew(line)
         attempt = self._ledger.attempt
@@ -276,11 +276,11 @@ class Recorder:
     def event(self, kind: str, line: Line, step: float | None = None, *, key: str = "", start: int = 0) -> None:
         """Report an event, quoting the line from `start`. Those of one kind, step and `key` are one."""
         self._ledger.attempt.nan.overflowed |= kind == "overflow"
-        self._ledger.add_event(kind, line, _count(step), key, start)
+        self._ledger.add_event(kind, line, _count(step), str(key), start)
 
     def clock(self, time: int | None) -> None:
         """Report a time that is not at the start of a line that some rule matches."""
-        self._ledger.note_time(time)
+        self._ledger.note_time(None if time is None else int(time))
 
     # Failures
 
@@ -303,7 +303,7 @@ class Recorder:
 
     @_report
     def problem(self, what: str, line: Line) -> None:
-        """Count a line that was passed over. `what` goes on from "3 lines of train.log"."""
+        """Count a line that was passed over. `what` completes the sentence "3 lines of train.log ..."."""
         self._ledger.add_problem(what, line.number)
 
     def unreadable(self, line: Line) -> None:

@@ -37,7 +37,7 @@ class Rulebook:
                 index,
                 rule,
                 tuple(needle.lower().translate(ZEROS) for needle in rule.needles),
-                words_with_digits(rule.source),
+                words_with_digits(rule.source) if isinstance(rule.source, str) else None,
             )
             for index, format in enumerate(formats)
             for rule in format.rules()

@@ -30,7 +30,7 @@ class Role(IntEnum):
 @dataclass(frozen=True)
 class Rule:
     needles: tuple[str, ...]
-    source: str  # of the pattern
+    source: str | re.Pattern[str]
     handler: Callable[..., Any]
     on: str = "text"
     slots: FindSlots | None = None
@@ -45,10 +45,15 @@ class Rule:
         """Compiled when first needed: one log meets few of the rules."""
         return re.compile(self.source)
 
+    def stamp(self, line: Line, match: re.Match[str]) -> re.Match[str] | None:
+        """When the line was printed. A declared pattern may hold the stamp itself; any other follows it."""
+        before_match = line.stamp(match.start())
+        return (line.stamp() or before_match) if self.declared else (before_match or line.stamp())
+
 
 def rule(
     needles: str | tuple[str, ...],
-    pattern: str = "",
+    pattern: str | re.Pattern[str] = "",
     *,
     on: str = "text",
     cells: Table | FindSlots | None = None,

@@ -59,7 +59,7 @@ def restore_format(format: Format, saved: dict[str, Any]) -> None:
 
 
 def upgrade_format(format: Format, flat: dict[str, Any]) -> dict[str, Any]:
-    """A format's state from version 1, where fields that now stand in its parts stood side by side."""
+    """Version 1 saved all of a format's fields flat; this moves them into its nested parts."""
     flat = {name: value for name, value in flat.items() if value != []}
     parts = {name: flat for name, value in vars(format).items() if is_dataclass(value)}
     return flat if not parts else {name: flat[name] for name in flat.keys() & vars(format).keys()} | parts

@@ -40,13 +40,19 @@ def compile_format(table: dict[str, Any], level: Level = Level.PLUGIN) -> type[F
 def _table_of(table: dict[str, Any], key: str, kind: Any) -> dict[str, Any]:
     found = table.get(key, {})
     if not isinstance(found, dict) or not all(isinstance(value, kind) for value in found.values()):
-        raise ValueError(f"`{key}` must be a table of {'texts' if kind is str else 'numbers'}")
+        raise ValueError(f"`{key}` must be a table of {'numbers' if isinstance(1.0, kind) else 'texts'}")
     return found
 
 
 def _declared_rules(table: dict[str, Any]) -> list[Declared]:
-    cells = Table({"step": "step"} | {key.lower(): name for key, name in _table_of(table, "keys", str).items()})
-    scale, missing = (_table_of(table, key, int | float) for key in ("scale", "missing"))
+    names = {
+        key.lower(): name or None for key, name in _table_of(table, "keys", str | bool).items() if name is not True
+    }
+    cells = Table({"step": "step"} | names)
+    scale, missing = (
+        {name: float(value) for name, value in _table_of(table, key, int | float | str).items()}
+        for key in ("scale", "missing")
+    )
     rules = []
     for key, kind in _RULE_KEYS.items():
         # A format with no step line never owns an attempt, so all that it has is heard in every log.

@@ -77,7 +77,7 @@ class End:
 @dataclass(frozen=True)
 class Details:
     advice: dict[str, str] = field(default_factory=dict)  # situation -> what to tell the user if it arises
-    ranks: dict[str, dict[str, int | float]] = field(default_factory=dict)
+    ranks: dict[str, dict[str, Any]] = field(default_factory=dict)
     inspection: dict[str, dict[str, Any]] = field(default_factory=dict)  # statistics by parameter
     document: bool = False  # the file is written anew each time, not appended to
 
@@ -109,6 +109,10 @@ class Event:
     timestamp: int | None
     offset: int
     source: int | None = None
+
+    def __getitem__(self, key: str) -> Any:
+        """Released plug-ins know events as dicts."""
+        return vars(self)[key]
 
 
 def events_table(events: Sequence[Event]) -> pa.Table:

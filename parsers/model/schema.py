@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Values = dict[str, float]
-Row = dict[str, Any]  # values, with the whole numbers that say where they came from
+Row = dict[str, Any]  # values, and `line`, `offset` and `flags`
 Array = NDArray[Any]
 
 MEASURES = (
@@ -61,7 +61,7 @@ EVENTS = pa.schema(
 )
 
 # The `flags` column says how a row came to be. Stored data depends on this layout.
-DERIVED_BITS = 0xFF  # one bit for each column that the reader filled in
+DERIVED_BITS = 0xFF  # one bit for each column that the store derived
 ARRIVAL = 1 << 8  # `timestamp` is the time at which the line was read
 LEVEL_SHIFT, LEVEL_BITS = 9, 0x7  # the level of the format that numbered the row
 EVALUATION_LEVEL = 7  # in place of that level, for a row that holds only an evaluation
