@@ -2,9 +2,11 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from parsers.formats.megatron_start import Starts
 from parsers.plugin import (
     METRICS,
     NUMBER,
@@ -71,9 +73,10 @@ _STEP_LINE = (
     r"(?: [\w/() -]{1,60}?:? +[\dn]\S*+ *$)?)"
 )
 # srun may cut a line inside torchrun's prefix.
-_ARGUMENT = r"(?:^|\]:)  (\w{1,80}+)(?: \.+ |(?<=\w{29})  )(.*)"
+_ARGUMENT = r"(?:^|\]:)  (?!\d)(\w{1,80}+)(?: \.+ |(?<=\w{29})  )(.*)"
 _NEOX_MARK = re.compile(r"(?<!\.)\.*+(?:updated|default)$")
 _MEANS = {"train_iters": "total_steps", "train_batch_size": "global_batch_size", "global_num_gpus": "world_size"}
+_AXES = {"tensor": "tp", "pipeline": "pp", "expert": "ep", "gtp_remat": "gtp", "gtp_weight_remat": "gtp"}
 _WARM_UP = re.compile(r"\b(?:setup|startup|load|iterators)\b")
 
 
@@ -104,27 +107,22 @@ def _hides_nan(values: Values, *, after_nan: bool) -> bool:
 
 
 class BridgeSpeed(NamedTuple):
-    """Megatron Bridge prints this on a line of its own, before the step's."""
+    """Megatron Bridge prints this on a line of its own, which may come before or after the step's."""
 
     step_time_s: float
     tflops_per_gpu: float
 
+    def is_of(self, step: Mapping[str, float]) -> bool:
+        return abs(self.step_time_s - step.get("step_time_s", math.nan)) < 0.011
+
 
 @dataclass
-class Megatron(Format):
+class Megatron(Starts, Format):
     name = "megatron"
     about = "Megatron-LM, Megatron-DeepSpeed, GPT-NeoX, NeMo, Bridge, Primus, MindSpeed, ms-swift's Megatron"
     level = Level.TRAINER
 
-    declared_rules = (
-        Declared("settings", r"dummy tokens \(new size: (?P<padded_vocab_size>\d{1,9})\)"),
-        Declared(
-            "load",
-            r"successfully loaded checkpoint from (?P<folder>\S+) "
-            r"(?:\[[^\]]{0,80}\] )?at iteration +(?P<step>\d{1,12})",
-        ),
-        Declared("load", r"successfully loaded (?P<folder>\S{1,300}?)/(?:iter_|global_step)(?P<step>\d{1,12})/"),
-    )
+    declared_rules = (Declared("settings", r"dummy tokens \(new size: (?P<padded_vocab_size>\d{1,9})\)"),)
 
     announced: BridgeSpeed | None = None
 
@@ -139,9 +137,10 @@ class Megatron(Format):
         if skipped and values.get("loss") == 0:
             del values["loss"]  # the mean of no steps
         hidden_nan = not garbled and _hides_nan(values, after_nan=log.has_gone_nan)
-        if self.announced and abs(self.announced.step_time_s - values.get("step_time_s", 0)) < 0.011:
+        if self.announced and self.announced.is_of(values):
             values.setdefault("tflops_per_gpu", self.announced.tflops_per_gpu)
         self.announced = None
+        self.note_step(log, line, values)
         if log.step(line, values["step"], values, hidden_nan=hidden_nan, skipped=bool(skipped)):
             log.configure({"total_steps": values["_total"], "global_batch_size": values.get("global_batch_size")})
             if values.get("nan_iterations"):
@@ -154,7 +153,11 @@ class Megatron(Format):
 
     @rule("Step Time : ", rf"Step Time : ({NUMBER})s GPU utilization: ({NUMBER})(?:MODEL_)?TFLOP")
     def bridge_speed(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        self.announced = BridgeSpeed(float(match[1]), float(match[2]))
+        speed = BridgeSpeed(float(match[1]), float(match[2]))
+        if "tflops_per_gpu" not in log.row and speed.is_of(log.row):
+            log.attach(line, {"tflops_per_gpu": speed.tflops_per_gpu})
+        else:
+            self.announced = speed
 
     @rule(
         (" loss at ", " results at "),
@@ -193,27 +196,19 @@ class Megatron(Format):
         if not int(match[1] or 0):
             log.attach(line, values)
 
-    @rule("number of parameters on", r"parameters on [\w(), ]{0,40}parallel rank \(?([\d, ]{1,20})\)?: (\d{1,15})")
+    @rule(
+        "number of parameters on",
+        r"parameters on (?:\(([\w, ]{1,100})\) )?[\w ]{0,40}parallel rank \(?([\d, ]{1,40})\)?: (\d{1,15})",
+    )
     def shard(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        place = " ".join(f"{axis}{index}" for axis, index in zip(("tp", "pp"), match[1].split(", "), strict=False))
-        if int(match[2]):  # 0 under ZeRO 3, which has moved them away
-            log.rank(place, {"parameters": int(match[2])})
+        axes = zip(re.findall(r"\w+", match[1] or "tensor, pipeline"), re.findall(r"\d+", match[2]), strict=False)
+        if int(match[3]):  # 0 under ZeRO 3, which has moved them away
+            log.rank(" ".join(_AXES.get(axis, axis) + index for axis, index in axes), {"parameters": int(match[3])})
 
     @rule("Total number of parameters in billions", rf"Total number of parameters in billions: +({NUMBER})")
     def size(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         if 0 < float(match[1]) < 1e6:
             log.configure({"parameters": round(float(match[1]) * 1e9)})
-
-    @rule("using world size: ", r"using world size: (\d{1,9})")
-    def world(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.launch(line, "world size", leads=True)
-        log.recognise()
-        log.configure({"world_size": int(match[1])})
-
-    @rule(("-- arguments --", "[after megatron is initialized]"))
-    def start(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.launch(line, match[0], leads=True)
-        log.recognise()
 
     @rule("  ", _ARGUMENT)
     def argument(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
@@ -228,9 +223,3 @@ class Megatron(Format):
         folder = re.search(r"iter_(\d{1,12})/", match[0])
         step = match[1] or (folder[1] if folder else match[3])
         log.saved(line, int(step) if step else log.position, match[2], match.start())
-
-    @rule("] datetime: ", r"\[([^\[\]]{1,80})\] datetime: ")
-    def mark(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        log.clock(line.time(match.end() + 30))
-        if match[1] == "after training is done" or (match[1].startswith("exiting") and "SIGTERM" not in match[1]):
-            log.finished(line)

@@ -1,5 +1,6 @@
-"""NeMo, which trains Megatron models under Lightning: a bar in version 1, a line of cells in version 2."""
+"""NeMo, which trains Megatron models under Lightning: a bar or DLLogger in version 1, a line of cells in 2."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from parsers.plugin import (
     Recorder,
     Table,
     Values,
+    flatten,
+    json_object,
     rule,
 )
 
@@ -26,6 +29,12 @@ KEYS = Table(
     }
 )
 _ROUNDED = re.compile(r"(global_step|consumed_samples)=[\d.]+e\+")
+_BAR_WITHOUT_RATE = r"\d/\d{1,12} \[[\d:]{4,12}<[\d:?]{1,12}, (?P<postfix>[^\[\]]{1,2000}+)\]"
+
+
+def _lags(step: float, own_last: int | None, last: int | None) -> bool:
+    """Whether one of two reporters is catching up with the other. Only a fall in its own count is a restart."""
+    return last is not None and step <= last and (own_last is None or step > own_last)
 
 
 @dataclass
@@ -41,6 +50,9 @@ class NeMo(Format):
 
     validation: float | None = None
     shown: str = ""
+    # The bar and DLLogger may both report a step, in either order. These are their latest.
+    drawn: int | None = None
+    logged: int | None = None
 
     @rule(
         "Training epoch",
@@ -58,9 +70,9 @@ class NeMo(Format):
                 log.unset("total_steps")
 
     @rule("reduced_train_loss=", "^.*reduced_train_loss=", on="frame")
+    @rule("reduced_train_loss=", _BAR_WITHOUT_RATE)
     def bar(self, log: Recorder, line: Line, match: re.Match[str]) -> bool:
-        assert line.frame is not None
-        postfix = line.frame.postfix
+        postfix = line.frame.postfix if line.frame else match["postfix"]
         values = KEYS.read(postfix)
         self._validate(log, line, values)
         shown = re.sub(r", val_loss=[^,]*", "", postfix)
@@ -69,11 +81,42 @@ class NeMo(Format):
         self.shown, rounded, last = shown, _ROUNDED.findall(postfix), log.last_step
         if "consumed_samples" in rounded:
             values.pop("consumed_samples", None)
-        if "global_step" not in rounded:
-            log.step(line, values["step"], values)
-        elif last is not None:
-            # tqdm prints every step near a thousand as 1e+3, so these are counted.
-            log.step(line, last + 1, values)
+        step = values["step"]
+        if "global_step" in rounded:  # tqdm prints every step near a thousand as 1e+3, so these are counted
+            if last is None:
+                return True
+            step = (last if self.drawn is None else self.drawn) + 1
+        if self.logged is None or (step != self.logged and not _lags(step, self.drawn, last)):
+            log.step(line, step, values)
+            if last is not None and step < last:  # a restart, which DLLogger has yet to show
+                self.logged = None
+        self.drawn = log.last_step if self.logged is None or not math.isfinite(step) else int(step)
+        return True
+
+    @rule(("reduced_train_loss : ", "val_loss : "), r"DLL [\d :.-]{19,26} - (?P<step>\d{1,12}) (?P<cells>.*)")
+    def dllogger_line(self, log: Recorder, line: Line, match: re.Match[str]) -> bool:
+        return self._take_logged(log, line, match, KEYS.read(match["cells"]))
+
+    @rule("DLLL {", r'^DLLL \{.{0,200}"step": (?P<step>\d{1,12}), "data": (?P<data>\{.*)')
+    def dllogger_record(self, log: Recorder, line: Line, match: re.Match[str]) -> bool:
+        return self._take_logged(log, line, match, KEYS.rename(dict(flatten(json_object(match["data"]) or {}))))
+
+    def _take_logged(self, log: Recorder, line: Line, match: re.Match[str], values: Values) -> bool:
+        """False for the line of another program that uses DLLogger."""
+        if "loss" not in values:
+            if is_ours := "_validation" in values and log.numbered_by == self.name:
+                log.attach(line, {"eval_loss": values["_validation"]}, replace=True)
+            return is_ours
+        if (time := line.time(match.start("step"))) is not None:
+            values["timestamp"] = time
+        step, last = values.get("step", float(match["step"])), log.last_step
+        if step == last == self.drawn:
+            log.attach(line, values, replace=True)  # the bar has three digits
+        elif self.drawn is None or not _lags(step, self.logged, last):
+            log.step(line, step, values)
+            if last is not None and step < last:  # a restart, which the bar has yet to show
+                self.drawn = None
+        self.logged = int(step) if math.isfinite(step) else self.logged
         return True
 
     def _validate(self, log: Recorder, line: Line, values: Values) -> None:
