@@ -7,7 +7,7 @@ Bytes that are overwritten before they are read are lost. Nothing here sleeps.
 import contextlib
 import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -43,6 +43,7 @@ class Attachment(NamedTuple):
     path: str
     began: int  # the offset of the job's first byte
     live_from: int  # later, if the hub had to be restarted
+    command: Sequence[str] = ()  # the job's, if we started it
 
 
 class Follower:
@@ -190,7 +191,7 @@ class Follower:
         """True once nothing is left to wait for."""
         source, status = reading.source, stream.status
         if self.attached and self.attached.path == source.path:
-            source.launches = {str(self.attached.began): source.exit_code} | source.launches
+            reading.note_launch(self.attached.began, self.attached.command)
         if refusal := reading.refusal(source.path):
             if status.st_size != source.size or b"\n" in stream.read(source.cursor.offset, BLOCK):
                 raise refusal

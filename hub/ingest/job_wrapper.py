@@ -5,6 +5,7 @@ not for the hub.
 """
 
 import contextlib
+import json
 import os
 import queue
 import select
@@ -24,6 +25,8 @@ _MOST_QUEUED = 256 << 20
 _PIPE = 1 << 20
 _STRAGGLERS_S, _SAVE_S, _HUB_S = 1.0, 5.0, 15.0
 _RESTARTS = 5
+# The hub gets the job's command in its environment: among its arguments, `pkill -f train.py` would hit it too.
+_JOB_VARIABLE, _LONGEST_VARIABLE = "TRAINHUB_JOB", 100_000
 HubCommand = Callable[[int, int], list[str]]  # given the offsets at which the job began, and at which it is now
 
 
@@ -34,6 +37,17 @@ def default_log(store: Path, name: str) -> Path:
         if os.access(store / "logs", os.W_OK):
             return store / "logs" / file
     return Path(tempfile.gettempdir(), file)
+
+
+def attached_command() -> list[str]:
+    """In the hub's process, the command that `run` has started; empty under `watch -`."""
+    return list(json.loads(os.environ.get(_JOB_VARIABLE, "[]")))
+
+
+def _as_variable(command: Sequence[str]) -> str:
+    """A variable that is too long would keep the hub from starting."""
+    text = json.dumps([os.fsencode(word).decode(errors="replace") for word in command])
+    return text if len(text) <= _LONGEST_VARIABLE else "[]"
 
 
 def _ready_to_append(log: Path) -> int:
@@ -86,8 +100,9 @@ class _Saver:
 class _Hub:
     """The hub's process. It ends when its standard input does, so it cannot outlive us."""
 
-    def __init__(self, command: HubCommand, log: Path, warn: Callable[[str], None]) -> None:
+    def __init__(self, command: HubCommand, log: Path, warn: Callable[[str], None], job: Sequence[str] = ()) -> None:
         self.command, self.warn, self.restarts = command, warn, 0
+        self.environment = os.environ | {_JOB_VARIABLE: _as_variable(job)}
         self.process: subprocess.Popen[bytes] | None = None
         self.began_at = _ready_to_append(log)
         self._start(0)
@@ -98,6 +113,7 @@ class _Hub:
                 self.command(self.began_at, self.began_at + saved),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
+                env=self.environment,
                 start_new_session=True,
             )
         except OSError as error:
@@ -186,7 +202,7 @@ def run_command(command: Sequence[str], log: Path, hub_command: HubCommand, warn
         raise HubError(f"{command[0]} cannot be started ({reason(error)}); check the command after `--`.") from None
     for pending in early:
         job.send_signal(pending)
-    hub, saver = _Hub(hub_command, log, warn), _Saver(log, warn)
+    hub, saver = _Hub(hub_command, log, warn, command), _Saver(log, warn)
     routes = {pipe.fileno(): out for pipe, out in ((job.stdout, 1), (job.stderr, 2)) if pipe}
     _pump(routes, saver, hub, lambda: job.poll() is not None)
     code = job.wait()

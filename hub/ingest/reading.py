@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
@@ -19,13 +19,15 @@ from hub.sources.streams import Stream
 from hub.store.manifest import Cursor, Source
 from parsers import console, readers
 from parsers.console import TOO_LONG, ConsoleReader
+from parsers.model.config import from_arguments, storable
 from parsers.model.reader import STATE_VERSION, FormatUse, Reader, ReaderState
-from parsers.model.records import AttemptRecord, Batch, events_table
+from parsers.model.records import AttemptRecord, Batch, Config, events_table
 from parsers.model.times import to_micros
 
 HOLE = "held a hole of NUL bytes, which was skipped"
 HOLE_PATIENCE_S = 5.0
 _READ_AHEAD = 8
+_FLAGS = "launch_flags"  # kept in the reader's state, since an earlier release refuses a new key of the source
 
 
 class Reading:
@@ -46,12 +48,20 @@ class Reading:
         self._rest = b""
         self._arrivals = Arrivals().adding(source.open_rows, [])
         self._formats_checked = False
+        # The flags of each command that `run` started, by its offset. The log does not hold them.
+        self._flags: dict[str, Config] = dict(source.state.data.get(_FLAGS, {})) if source.state else {}
 
     @property
     def reader(self) -> Reader:
         if self._reader is None:
             self._reader = readers.open_reader(self.kind, self.rulebook, self.source.state or self._first_state())
         return self._reader
+
+    def note_launch(self, offset: int, command: Sequence[str]) -> None:
+        """Our own `run` or `watch -` began to append here."""
+        self.source.launches = {str(offset): self.source.exit_code} | self.source.launches
+        if flags := storable(from_arguments(command)):
+            self._flags[str(offset)] = flags
 
     def lacking(self) -> list[FormatUse]:
         numbering = (record.steps.format for record in self.source.attempts if record.steps.last is not None)
@@ -139,11 +149,14 @@ class Reading:
         pauses = [self.live_from or 0, *map(int, source.launches)]
         tail = Tail(stream, source.cursor, reader.whole, wait_at_nul=waits, pauses=pauses)
         self._rest = b""
+        if not source.cursor.offset:
+            self._give_flags(0)
         for chunk, prepared in _prepared(tail, reader, backlog):
             offset = source.cursor.offset
             self._stamp_arrival(offset)
             if offset and str(offset) in source.launches and isinstance(reader, ConsoleReader):
                 self._keep(reader.relaunch(source.launches[str(offset)]))
+                self._give_flags(offset)
             if chunk.hole is not None:
                 reader.pass_over(HOLE, lines_ahead=chunk.hole)
             if chunk.data:
@@ -157,6 +170,11 @@ class Reading:
         if not live or (tail.rest.rstrip(b" ").endswith(b"]") and b"%" in tail.rest and not tail.waiting):
             self._rest = tail.rest
             self._stamp_arrival(source.cursor.offset)
+
+    def _give_flags(self, offset: int) -> None:
+        """They come before the job's first line, so all that its trainer states replaces them."""
+        if isinstance(self.reader, ConsoleReader):
+            self.reader.dispatcher.log.configure(self._flags.get(str(offset), {}))
 
     def _stamp_arrival(self, offset: int) -> None:
         is_live = self.live_from is not None and offset >= self.live_from
@@ -173,7 +191,8 @@ class Reading:
         """Bring the source up to date with the reader. May raise ReadAgain."""
         source, ending = self.source, self.reader.ending(self._rest, self.arrival)
         *earlier, last = self.closed + ending.attempts
-        source.state, source.closed = self.reader.save(), len(self.closed)
+        state, source.closed = self.reader.save(), len(self.closed)
+        source.state = replace(state, data=state.data | {_FLAGS: dict(self._flags)}) if self._flags else state
         source.attempts = [*earlier, replace(last, end=replace(last.end, exit_code=source.exit_code))]
         self._arrivals.fill_rows(ending.rows)
         source.open_rows, source.open_events = ending.rows, ending.events

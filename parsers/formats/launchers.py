@@ -13,8 +13,8 @@ from parsers.plugin import (
 )
 
 _LAUNCHERS = r"torchrun|deepspeed|accelerate launch|colossalai run|python[\d.]{0,5}"
-# Flags that mean the same as one of our canonical settings.
-_MEANS = {"train_iters": "total_steps", "max_steps": "total_steps", "seq_len": "seq_length"}
+# DeepSpeed's command for several nodes. The runner's own flags and the exported variables are not the job's settings.
+_ON_OTHER_NODES = r"\] cmd = (?:pdsh|mpirun\w{0,9}|mpiexec|srun) .*?[ /]python[\d.]{0,5} -u (?P<flags>.*)"
 _GPUS = (
     r"\b(?:NVIDIA|Tesla|AMD Instinct|Ascend) ?(?:GeForce )?"
     r"((?:RTX |G?[A-Z]|MI)?\d{2,4}[A-Z]?(?:[ -](?:PCI[Ee]|NVL|SXM))?)"
@@ -41,12 +41,12 @@ class Launchers(Format):
             log.launch(line, "command")
         elif log.last_step is not None:
             return
-        config |= {ours: config[theirs] for theirs, ours in _MEANS.items() if theirs in config}
-        nodes, each = config.get("nnodes", config.get("num_nodes", 1)), config.get("nproc_per_node")
-        if isinstance(nodes, int) and isinstance(each, int):
-            config["world_size"] = nodes * each
-        config.pop("world_info", None)
         log.configure(config, weak=True)
+
+    @rule("] cmd = ", _ON_OTHER_NODES)
+    def remote_command(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
+        log.launch(line, "command")
+        log.configure(from_command(match["flags"]), weak=True)
 
     @rule(("Setting OMP_NUM_THREADS environment variable", "***** Running training *****"))
     def banner(self, log: Recorder, line: Line, match: re.Match[str]) -> None:

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from parsers.model.masking import mask_value
@@ -15,6 +17,8 @@ _INTEGER = re.compile(r"-?\d{1,18}|\d{1,3}(?:,\d{3}){1,5}", re.ASCII)
 _FLAG = re.compile(
     r"""(?<!\S)--(?P<key>[A-Za-z][\w.-]{0,80}+)(?:(?:=| {1,40}+)(?!--)(?P<value>"[^"]*+"|'[^']*+'|[^\s\\]++))?"""
 )
+_FLAG_WORD = re.compile(r"--(?P<key>[A-Za-z][\w.-]{0,80})(?:=(?P<value>.*))?", re.DOTALL)
+_FLAG_MEANS = {"train_iters": "total_steps", "max_steps": "total_steps", "seq_len": "seq_length"}
 _NAME_PART = re.compile(r"(?:^|_)((?:[A-Za-z]{1,20}_)?[A-Za-z]{1,20})-([^_]+)")
 _SHORT_NAMES = {"gbs": "global_batch_size", "seq": "seq_length", "seqlen": "seq_length"}
 _LONGEST = 500
@@ -32,7 +36,7 @@ def literal(text: str) -> Any:
             return number
     except ValueError:
         pass
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+    return _unquoted(text)
 
 
 def storable(config: Config) -> Config:
@@ -48,11 +52,35 @@ def storable(config: Config) -> Config:
 
 
 def from_command(command: str) -> Config:
-    """The `--flags` of a command line, named as argparse names them."""
-    return {
-        flag["key"].replace("-", "_"): literal(flag["value"]) if flag["value"] else True
-        for flag in _FLAG.finditer(command)
-    }
+    """The `--flags` of a command line, named as argparse names them, and the canonical settings that they imply."""
+    return _from_flags((flag["key"], flag["value"] and _unquoted(flag["value"])) for flag in _FLAG.finditer(command))
+
+
+def from_arguments(words: Sequence[str]) -> Config:
+    """As `from_command`, for a command that is already split into words."""
+    flags: list[tuple[str, str | None]] = []
+    scripts: list[Config] = []
+    for word, following in pairwise([*words, "--"]):
+        if flag := _FLAG_WORD.fullmatch(word):
+            flags.append((flag["key"], flag["value"] if "=" in word or following.startswith("--") else following))
+        elif re.fullmatch(r"-[a-z]{0,3}c", word):  # as in `bash -c`
+            scripts += filter(None, map(from_command, re.split(r";|&&|\||(?<!\\)\n", following)))
+    # Of several commands in a script, any may be the one that trains.
+    return _from_flags(flags) | (scripts[0] if len(scripts) == 1 else {})
+
+
+def _from_flags(flags: Iterable[tuple[str, str | None]]) -> Config:
+    config = {key.replace("-", "_"): True if value is None else literal(value) for key, value in flags}
+    config |= {ours: config[theirs] for theirs, ours in _FLAG_MEANS.items() if theirs in config}
+    nodes, each = config.get("nnodes", config.get("num_nodes", 1)), config.get("nproc_per_node")
+    if type(nodes) is int and type(each) is int:
+        config["world_size"] = nodes * each
+    config.pop("world_info", None)
+    return config
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
 def from_name(stem: str) -> Config:

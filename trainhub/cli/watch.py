@@ -63,6 +63,7 @@ def watch(
     do_without_pandas()
     from hub.ingest.follower import Attachment
     from hub.ingest.format_choice import FormatChoice
+    from hub.ingest.job_wrapper import attached_command
     from hub.ingest.watch import Watcher
 
     if attached is None:
@@ -81,7 +82,7 @@ def watch(
     for url in notify or ():
         with _going_on():
             listeners += make_listeners(None, [url])
-    own = Attachment(os.path.abspath(paths[0]), *attached)
+    own = Attachment(os.path.abspath(paths[0]), *attached, attached_command())
     watcher = Watcher(paths, open_store(store), choice, warn, run=run, poll=poll, listeners=listeners, attached=own)
     _watch_until_the_job_ends(watcher, stop)
 
