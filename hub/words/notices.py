@@ -1,4 +1,4 @@
-"""What must be said about a run's files: damage, lines that were passed over, and jobs that belong together."""
+"""What must be said about a run's files: damage, lines passed over, an unused engine, jobs that belong together."""
 
 import shlex
 
@@ -23,6 +23,11 @@ def warnings(run: Run, *, lines: bool = True) -> list[str]:
         if source.truncated:
             found.append(f"{source.path} is a truncated or damaged archive; what it holds was read.")
     return found
+
+
+def engine_notes(run: Run) -> list[str]:
+    note = run.attempts[-1].record.details.advice.get("no_engine") if run.attempts else None
+    return [note] if note else []
 
 
 def chain_hints(runs: list[Run]) -> list[str]:

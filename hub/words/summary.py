@@ -10,7 +10,7 @@ from hub.words.causes import explain
 from hub.words.gpus import sharding_notes
 from hub.words.incidents import worded
 from hub.words.listings import listing
-from hub.words.notices import warnings
+from hub.words.notices import engine_notes, warnings
 from hub.words.speed import mfu_note
 
 _ESTIMATED = {"step": "Steps are", "step_time_s": "Step time is"}
@@ -33,7 +33,7 @@ def notes(summary: Summary) -> list[str]:
     run = summary.run
     own = [f"{key}: {value}" for key, value in run.facts.items() if key.startswith("note")]
     estimated = [f"{_ESTIMATED.get(column, column)} estimated: {why}." for column, why in run.estimated.items()]
-    return own + estimated + summary.advice + warnings(run)
+    return own + estimated + engine_notes(run) + summary.advice + warnings(run)
 
 
 def summary_json(summary: Summary) -> dict[str, Any]:
@@ -59,5 +59,5 @@ def summary_json(summary: Summary) -> dict[str, Any]:
         "ranks": summary.load.ranks,
         "inspection": run.attempts[-1].record.details.inspection if run.attempts else {},
         "sources": {source.id: source.path for source in run.manifest.sources},
-        "notes": sharding_notes(summary.load.sharding) + summary.advice + warnings(run),
+        "notes": sharding_notes(summary.load.sharding) + engine_notes(run) + summary.advice + warnings(run),
     }
