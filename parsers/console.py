@@ -44,6 +44,8 @@ class _Middles:
 
 
 class ConsoleReader:
+    dispatcher_type = Dispatcher
+
     def __init__(
         self, rulebook: Rulebook, saved: ReaderState | None = None, hints: dict[str, Any] | None = None
     ) -> None:
@@ -52,7 +54,7 @@ class ConsoleReader:
         self._state = state = from_json_values(saved.data, _State) if saved else _State()
         self._ledger = state.ledger
         self._ledger.hints = state.ledger.hints if hints is None else hints
-        self.dispatcher = Dispatcher(rulebook, self._ledger, state.early)
+        self.dispatcher = self.dispatcher_type(rulebook, self._ledger, state.early)
         self.dispatcher.restore_formats(state.formats)
         # A format whose state is dropped here cannot go on where it stopped.
         dropped = {key.rpartition(":")[0] for key in state.formats.keys() - map(key_of, self.dispatcher.formats)}

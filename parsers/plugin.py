@@ -8,19 +8,37 @@ from parsers.engine.rules import Role, group_slots, rule
 from parsers.engine.traits import Level
 from parsers.model.config import from_command, literal
 from parsers.model.masking import excerpt
-from parsers.model.records import Clue
+from parsers.model.records import STAGE, Clue
 from parsers.model.schema import METRICS, Values
-from parsers.text.cells import EPOCH, ITEM, NUMBER, STEP, TOTAL, Field, Slot, Table, flatten, frame_slots, json_object
+from parsers.text.cells import (
+    CELL,
+    EPOCH,
+    ITEM,
+    NUMBER,
+    STEP,
+    TOTAL,
+    Field,
+    Slot,
+    Table,
+    extra_field,
+    flatten,
+    frame_slots,
+    json_object,
+    read,
+    split_unit,
+)
 from parsers.text.lines import Frame, Line
 from parsers.text.stamps import duration_s
 
 __all__ = [
+    "CELL",
     "EPOCH",
     "EPOCH_AS_STEP",
     "ITEM",
     "METRICS",
     "NUMBER",
     "SMOOTHED",
+    "STAGE",
     "STEP",
     "TOTAL",
     "BarCounter",
@@ -39,11 +57,14 @@ __all__ = [
     "Values",
     "duration_s",
     "excerpt",
+    "extra_field",
     "flatten",
     "frame_slots",
     "from_command",
     "group_slots",
     "json_object",
     "literal",
+    "read",
     "rule",
+    "split_unit",
 ]

@@ -11,6 +11,7 @@ from parsers.documents import trainer_state
 from parsers.engine.format import Format
 from parsers.engine.rulebook import Rulebook
 from parsers.model.reader import STATE_VERSION, FormatUse, ReadAgain, Reader, ReaderState
+from parsers.registry import built_in_formats
 
 # Each kind of document: how its first bytes are recognised, and its reader. Any other file is a console.
 _DOCUMENTS = {trainer_state.KIND: (trainer_state.is_trainer_state, trainer_state.TrainerStateReader)}
@@ -36,6 +37,7 @@ def lacking(rulebook: Rulebook, saved: ReaderState, numbering: Iterable[str | No
     A built-in format counts only if it gave steps, and a user's format of its name stands in for it.
     """
     keys, numbering = {use.key: use for use in rulebook.uses.values()}, set(numbering)
+    numbering |= {known.use.name for known in built_in_formats() if numbering & known.format.trainers().keys()}
     absent = [use for use in saved.formats if use.claimed and (use.key not in keys or _has_less(keys[use.key], use))]
     return [
         use for use in absent if use.kind != "built in" or (use.name in numbering and (use.name, False) not in keys)

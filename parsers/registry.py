@@ -43,19 +43,21 @@ class Registry:
 
     def describe(self) -> list[dict[str, str]]:
         described: dict[str, dict[str, str]] = {}
-        for format, use, origin in sorted(
-            self.formats, key=lambda known: (known.use.kind != "built in", known.use.name)
-        ):
+        for format, use, origin in self.formats:
             if use.name and not described.get(use.name, {}).get("about"):
                 described[use.name] = {"name": use.name, "origin": origin, "about": format.about}
-        return list(described.values())
+        for format, _, origin in self.formats:
+            for name, about in format.trainers().items():
+                described.setdefault(name, {"name": name, "origin": origin, "about": about})
+        return sorted(described.values(), key=lambda entry: (entry["origin"] != "built in", entry["name"]))
 
     def all_but(self, only: str) -> frozenset[str]:
         """Raises ValueError for a name that no format has."""
         names = [entry["name"] for entry in self.describe()]
         if only not in names:
             raise ValueError(f"There is no format called {only!r}; choose from {', '.join(names)}.")
-        return frozenset(names) - {only}
+        readers = {known.use.name for known in self.formats if only in known.format.trainers()}
+        return frozenset(known.use.name for known in self.formats) - {only, "", *readers}
 
     def rulebook(self, declined: frozenset[str] = frozenset()) -> Rulebook:
         chosen = [known for known in self.formats + self.witnesses if known.use.name not in declined]

@@ -83,6 +83,9 @@ def _steady_logs():
             f"7: \x1b[1m{line}\x1b[0m\n" for line in timed.replace("mtp_1", "mtp_0").splitlines()
         ),
         "digits in keys": timed.replace("mtp_1", "mtp_0", 45).replace("mtp_1", "mtp_2"),
+        "megatron among a script's chatter": "".join(
+            f"{line}fetched batch {n}\n  waiting: {n % 3}\n" for n, line in enumerate(workloads.megatron(120))
+        ),
         "cpm": "".join(workloads.cpm(120)),
         "trainer": "".join(workloads.trainer(120)),
         "colossalai": "".join(list(workloads.colossalai(5000))[:300]),

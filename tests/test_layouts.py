@@ -180,7 +180,7 @@ LAST_ROWS = {
     ),
     "own: numbers before their units": (
         "step 1 | loss 2.9 | 412 ms/step 5000 tok/s 32 samples/s",
-        {"step_time_s": None, "tokens_per_s": None},
+        {"step_time_s": 0.412, "tokens_per_s": 5000, "samples_per_s": 32},
     ),
     "own: nanoGPT": (
         "step 20: train loss 4.0, val loss 4.1\niter 20: loss 2.98, time 1099.34ms",

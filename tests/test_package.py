@@ -27,4 +27,5 @@ def test_the_manual_has_every_command_and_format():
     assert "serve" in commands
     pages = {page: (ROOT / "docs" / f"{page}.md").read_text() for page in ("commands", "formats")}
     assert [name for name in commands if f"\n| `{name}" not in pages["commands"]] == []
-    assert [known for known in load_registry({}).describe() if f"\n## {known['name']}\n" not in pages["formats"]] == []
+    table = pages["formats"].partition("## Trainers")[2].partition("\n## ")[0]
+    assert [known for known in load_registry({}).describe() if f"`{known['name']}`" not in table] == []

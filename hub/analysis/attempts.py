@@ -39,6 +39,7 @@ class AttemptStory:
     changes: dict[str, list[Any]]  # setting -> [before, now]
     # Seconds. `down` is the wait before this attempt.
     time: dict[str, float] | None
+    stage: int
 
 
 def differences(configs: list[Config]) -> dict[str, list[Any]]:
@@ -61,8 +62,9 @@ def stories(run: Run, rows: Columns) -> list[AttemptStory]:
         blame, seconds = blame_for(attempt), _durations(mine, covered)
         start, end = _span(attempt, mine, seconds, ended=bool(blame or record.end.finished))
         time = None
+        is_redone = (mine["step"] > attempt.redone_after) | (mine["step"] <= attempt.floor)
         if start is not None and end is not None and np.isfinite(seconds).all():
-            redone, useful = float(seconds[mine["superseded"]].sum()), float(seconds[~mine["superseded"]].sum())
+            redone, useful = float(seconds[is_redone].sum()), float(seconds[~is_redone].sum())
             began = mine["timestamp"][0] - seconds[0] if len(mine) else end
             spare = max(end - start - useful - redone, 0)
             startup = min(max(began - start, 0), spare) if np.isfinite(began) else 0.0
@@ -77,11 +79,12 @@ def stories(run: Run, rows: Columns) -> list[AttemptStory]:
                 record.steps.last,
                 record.start.loaded,
                 record.end.checkpoint,
-                _redone(attempt, int(covered[mine["superseded"]].sum())),
+                _redone(attempt, int(covered[is_redone].sum())),
                 is_finished(attempt),
                 blame,
                 differences([run.attempts[attempt.number - 2].config, attempt.config]) if before else {},
                 time,
+                attempt.stage,
             )
         )
     return so_far
@@ -117,7 +120,7 @@ def _steps_covered(attempt: RunAttempt, steps: Array) -> Array:
 
 def _redone(attempt: RunAttempt, covered: int) -> int:
     last = attempt.record.steps.last
-    return covered if not covered or last is None else min(covered, last - max(attempt.cutoff, 0))
+    return covered if not covered or last is None else min(covered, last - max(attempt.redone_after, 0))
 
 
 def _durations(rows: Columns, covered: Array) -> Array:
@@ -135,6 +138,8 @@ def _span(attempt: RunAttempt, rows: Columns, seconds: Array, *, ended: bool) ->
     start, end = record.start.time / 1e6, record.end.time / 1e6
     if record.steps.last_time is not None and len(rows):
         began = rows["timestamp"][0] - np.nan_to_num(seconds[0])
+        if began < 0:  # a garbled step or step time
+            return None, None
         return float(np.fmin(start, began)), max(end, record.steps.last_time / 1e6)
     # With no clock on the steps, the last stamp may be from start-up. It counts as the end only if the attempt has
     # ended, and the span is long enough to hold its steps.

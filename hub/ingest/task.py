@@ -1,6 +1,7 @@
 """Ingests one job's files: the unit of work, whether here, in another process or on a cluster's worker."""
 
 import contextlib
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +32,7 @@ class Outcome:
 def nothing_in(path: str) -> NotALog:
     return NotALog(
         f"{path} holds nothing of a training job; check that it is the job's output (`2>&1 | tee train.log`), or "
-        "describe its step line in a file for --formats."
+        f"run `trainhub explain {shlex.quote(path)}`, which drafts a file for --formats."
     )
 
 

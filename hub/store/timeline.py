@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from hub.store.manifest import Source
 from parsers.model.config import from_name
-from parsers.model.records import AttemptRecord, Config, Details, End, Start
+from parsers.model.records import STAGE, AttemptRecord, Config, Details, End, Start
 
 UNBOUNDED = 2**62
 _MINUTE = 60_000_000
@@ -32,6 +32,8 @@ class RunAttempt:
     config: Config = field(default_factory=dict)
     floor: int = -1
     cutoff: int = UNBOUNDED
+    stage: int = 1  # pretraining and then fine-tuning in one log are two
+    redone_after: int = UNBOUNDED  # the cutoff within its own stage
 
 
 def build_timeline(sources: list[Source], facts: Config) -> list[RunAttempt]:
@@ -55,10 +57,26 @@ def build_timeline(sources: list[Source], facts: Config) -> list[RunAttempt]:
         attempts.pop()  # a job script goes on to convert or evaluate
     config = from_name(PurePath(sources[0].path).name.removesuffix(".gz").rpartition(".")[0]) if sources else {}
     for number, attempt in enumerate(attempts, 1):
+        if number > 1:
+            before = attempts[number - 2]
+            attempt.stage = before.stage + _begins_stage(before, attempt.record)
+            config = {
+                key: value for key, value in config.items() if key != "total_steps" or attempt.stage == before.stage
+            }
         config = config | attempt.record.config | facts
         attempt.number, attempt.config = number, config
     _mark_abandoned(attempts)
     return attempts
+
+
+def _begins_stage(before: RunAttempt, record: AttemptRecord) -> bool:
+    """Whether the count starts over for other work: a reader says so, or a total was reached and another follows."""
+    steps, total = before.record.steps, before.config.get("total_steps")
+    if steps.last is None or steps.first is None or record.steps.first is None or record.start.loaded:
+        return False
+    is_over = before.record.end.finished or (isinstance(total, int) and steps.last >= total - 1)
+    is_other = record.config.get("total_steps", total) != total or record.steps.format != steps.format
+    return STAGE in record.start.markers or (is_over and is_other and record.steps.first <= steps.last)
 
 
 def _is_only_a_launch(record: AttemptRecord) -> bool:
@@ -215,9 +233,11 @@ def _join(pieces: list[Piece]) -> RunAttempt:
 
 def _mark_abandoned(attempts: list[RunAttempt]) -> None:
     beginning = _known(min, (attempt.record.steps.first for attempt in attempts))
-    cutoff = UNBOUNDED
+    cutoff, stage = UNBOUNDED, None
     for attempt in reversed(attempts):
-        attempt.cutoff, record = cutoff, attempt.record
+        cutoff, stage = cutoff if attempt.stage == stage else UNBOUNDED, attempt.stage
+        attempt.redone_after, record = cutoff, attempt.record
+        attempt.cutoff = cutoff if stage == attempts[-1].stage else -1  # a run has one row for each step
         if record.start.loaded is not None:
             cutoff = min(cutoff, record.start.loaded)
         if record.steps.first is not None:

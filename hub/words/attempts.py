@@ -55,6 +55,7 @@ def attempt_parts(story: AttemptStory) -> list[str]:
     took = spell.duration((story.end - story.start).total_seconds()) if story.start and story.end else None
     parts = [
         (spell.moment(story.start) + (f" for {took}" if took else "")) if story.start else "",
+        f"stage {story.stage}" if story.stage > 1 else "",
         attempt_steps(story),
         "" if story.last_checkpoint is None else f"saved {story.last_checkpoint:,}",
         attempt_ending(story),

@@ -22,6 +22,22 @@ def warnings(run: Run, *, lines: bool = True) -> list[str]:
             )
         if source.truncated:
             found.append(f"{source.path} is a truncated or damaged archive; what it holds was read.")
+    return found + (_step_notices(run) if lines and run.attempts else [])
+
+
+def _step_notices(run: Run) -> list[str]:
+    found, latest = [], run.attempts[-1]
+    total, last = latest.record.config.get("total_steps"), latest.record.steps.last
+    if isinstance(total, int) and last is not None and 0 < total < last and "total_steps" not in run.facts:
+        found.append(
+            f"Step {last:,} of {run.name} is beyond its total of {total:,}, so one of the two is wrong; "
+            "see `trainhub explain` on its log."
+        )
+    if latest.stage > 1:
+        found.append(
+            f"{run.name} holds {latest.stage} stages, each with a count of its own. The last one is shown; the others "
+            "are kept as superseded rows (`export --superseded`)."
+        )
     return found
 
 

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from parsers.columnar.shapes import SECONDS, Plan, Planner, Verdict, planner
+from parsers.columnar.shapes import ANY_FORMAT, IDLE_PLAN, SECONDS, Plan, Planner, Verdict, planner
 from parsers.columnar.stretches import Column, Stretches, find_stretches
 from parsers.engine.rulebook import Rulebook
+from parsers.engine.traits import Level
 from parsers.model.schema import Array
 from parsers.text.cells import Field
 from parsers.text.lines import MAX_LINE
@@ -92,13 +93,15 @@ def _judge_shapes(block: Block, shape_of: Array, shapes: pa.Array, planner: Plan
     offered = (plan for _, judgement in judged if isinstance(judgement, tuple) for plan in judgement)
     # The owner is guessed to be a format with step lines in this block. The reader checks the guess.
     likely_owners = {plan.format for plan in offered if not plan.secondary}
-    plans: list[Plan] = []
+    levels = [planner.rulebook.formats[owner].level for owner in likely_owners if owner != ANY_FORMAT]
+    plans = [IDLE_PLAN] if min(levels, default=0) > Level.SCRIPT else []
+    idle = 0 if plans else _SINGLY
     for index, judgement in judged:
         if isinstance(judgement, tuple):
             plan_of[index] = len(plans)
             plans.append(max(judgement, key=lambda plan: (plan.format in likely_owners, plan.secondary)))
-        elif judgement is Verdict.SINGLY:
-            plan_of[index] = _SINGLY
+        elif judgement is not Verdict.NOISE:
+            plan_of[index] = idle if judgement is Verdict.IDLE else _SINGLY
     return plan_of, plans
 
 

@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from parsers.engine.declared import role_of
 from parsers.engine.rulebook import CACHED_LENGTH, CACHED_SHAPES, ZEROS, Entry, Rulebook, overlaps
 from parsers.engine.rules import Role
+from parsers.engine.traits import Level
 from parsers.text import unwrap
 from parsers.text.cells import Field, Slot
 from parsers.text.lines import INVISIBLE, Line, clean
@@ -22,6 +23,7 @@ _DIGIT = re.compile(r"\d")
 class Verdict(Enum):
     NOISE = 0
     SINGLY = 1
+    IDLE = 2  # only the general reader might want it, which is silent while a trainer numbers the steps
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Plan:
         return frozenset(field.name for field in self.spans)
 
 
+IDLE_PLAN = Plan(ANY_FORMAT, Role.AFTER, False, False, {}, frozenset(), (), ())
 Judgement = Verdict | tuple[Plan, ...]  # several plans, where secondary rules make it depend on the owner
 
 
@@ -70,8 +73,16 @@ class Planner:
             return Verdict.NOISE
         if len(lines) > 1:
             return Verdict.SINGLY
+        if all(map(self._is_idle_under_a_trainer, entries)):
+            return Verdict.IDLE
         plans = (_plan(raw, lines[0], entry) for entry in entries if self._reads_alone(entry, entries, lines[0]))
         return tuple(filter(None, plans)) or Verdict.SINGLY
+
+    def _is_idle_under_a_trainer(self, entry: Entry) -> bool:
+        is_scripts = self.rulebook.formats[entry.format].level == Level.SCRIPT and self.rulebook.is_built_in(
+            entry.format
+        )
+        return is_scripts and entry.rule.fallback and entry.rule.on == "text" and entry.rule.role is None
 
     def _reads_alone(self, entry: Entry, entries: list[Entry], line: Line) -> bool:
         """Whether the dispatcher would give the line to this rule alone, and we may stand in for its handler."""
@@ -86,6 +97,8 @@ class Planner:
         )
         for index, other in enumerate(entries):
             comes_later = index > entries.index(entry)
+            if other.digit_words == () and not other.rule.pattern.search(line.text):
+                continue
             if other is entry or (other.rule.fallback and comes_later):
                 continue
             if other.rule.secondary and proves_owner and formats[other.format].name != formats[entry.format].name:

@@ -133,6 +133,8 @@ def find_stretches(plan_of: Array, plans: list[Plan], columns: list[Column]) -> 
     later, earlier = counting[1:], counting[:-1]
     rise = counter[later] - counter[earlier]
     odd[later[(rise < 0) | ((rise == 0) & (frame[later] == 0)) | (layout[later] != layout[earlier])]] = True
+    # Several redraws at one count may be of as many steps.
+    odd[later[1:][(rise[1:] == 0) & (rise[:-1] == 0) & (role[later[1:]] == Role.STEP)]] = True
     # Where a count moves with no redraw and the loss stays, the postfix may be the last step's, so the format decides.
     unredrawn = (rise[1:] > 0) & (rise[:-1] > 0) & (frame[later[1:]] == 1)
     odd[later[1:][unredrawn & (loss[later[1:]] == loss[earlier[1:]])]] = True

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from parsers.engine.layouts import Layouts
 from parsers.engine.nan import NanWatch
 from parsers.engine.rows import Rows
 from parsers.engine.suspects import Suspects
@@ -41,11 +42,12 @@ class Owner:
     speaker: str = ""  # the process that printed the first step
     recognised: str | None = None
     certainty: int = -1
+    known_to: str = ""  # the format that recognised one of its trainers
     inherited: str = ""  # the owner in the file that this one was rotated from
 
     @property
     def name(self) -> str:
-        return self.numbered_by or self.recognised or self.inherited
+        return self.numbered_by or self.known_to or self.recognised or self.inherited
 
     def recognise(self, name: str, level: int, *, by_rows: bool) -> None:
         """A higher level is the surer sign, then rows. A script's lines prove least, since any trainer may add some."""
@@ -117,6 +119,7 @@ class AttemptState:
     rows: Rows = field(default_factory=Rows)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     suspects: Suspects = field(default_factory=Suspects)
+    layouts: Layouts = field(default_factory=Layouts)
     nan: NanWatch = field(default_factory=NanWatch)
     details: Details = field(default_factory=Details)
     recent_events: list[EventKey] = field(default_factory=list)

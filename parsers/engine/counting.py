@@ -1,6 +1,7 @@
 """Running totals from counters that start again each epoch: in printed lines, and in tqdm bars."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from parsers.engine.format import Format
 from parsers.engine.recorder import Recorder
@@ -9,6 +10,12 @@ from parsers.text.lines import Line
 
 SMOOTHED = "the progress bar's smoothed rate"
 EPOCH_AS_STEP = "the log gives no step count, so the step is the epoch's number"
+
+_MOST_UNNUMBERED = 200
+
+
+def _epoch_of(epoch: int | None) -> Values:
+    return {} if epoch is None else {"epoch": epoch}
 
 
 def _keep_last(items: dict[str, int], key: str, value: int, most: int) -> None:
@@ -49,6 +56,13 @@ class EpochCounter(Format):
         self.epoch, self.printed = epoch, count
         return self.base + count
 
+    def peek(self, count: int, epoch: float | None, length: int | None = None, first: int | None = None) -> int:
+        """What `running` would give."""
+        if epoch is None or epoch == self.epoch:
+            return self.base + count
+        counter = EpochCounter(self.epoch, self.printed, self.gap, self.base, dict(self.bases))
+        return counter.running(count, epoch, length, first)
+
     def report(self, log: Recorder, line: Line, step: int, values: Values, *, skipped: bool = False) -> bool:
         made = log.step(line, step, values, skipped=skipped)
         if made and self.unsure:
@@ -61,8 +75,11 @@ class BarCounter(Format):
     """Rows from a bar whose postfix holds the loss.
 
     Most scripts set the postfix and then move the count, so the first frame that shows a count has its values. Where
-    the first loss appears only in a redraw of count 1, the script moves the count first, and the redraw has them.
+    the first loss appears only in a redraw of count 1 or a round one, the script moves the count first, and the
+    redraw has them.
     """
+
+    numbers_redraws: ClassVar[bool] = True
 
     counts: dict[str, int] = field(default_factory=dict)  # the latest of each recent bar
     bar_epoch: int | None = None
@@ -73,9 +90,11 @@ class BarCounter(Format):
     taken: str = ""  # the latest postfix that made a row
     redrawn: bool = False  # the latest frame repeated the count before it
     counts_first: bool | None = None
+    # tqdm shows a new count only so often, but is redrawn for each postfix. These came since the count last moved.
+    unnumbered: list[tuple[Line, Values]] = field(default_factory=list)
 
     def steady(self) -> bool:
-        return not self.counts_first
+        return not self.counts_first and len(self.unnumbered) < 2
 
     def bar_step(self, line: Line, epoch: int | None, first_epoch: int) -> int:
         """The running step at which a training bar stands."""
@@ -94,23 +113,36 @@ class BarCounter(Format):
     def read_bar(self, log: Recorder, line: Line, values: Values, epoch: int | None, first_epoch: int) -> None:
         frame = line.frame
         assert frame is not None
-        key = f"{frame.label}|{frame.total}"
+        if "loss" in values and epoch is not None and self.bar_epoch is not None and epoch < self.bar_epoch:
+            self.counts.clear()  # the job has started over, and its frames are no redraws
+        label, shown = ("", frame.label) if "loss" in frame.label.lower() else (frame.label, frame.postfix)
+        key, stood_at = f"{label}|{frame.total}", self.bar_count
         is_new, was_redrawn, before = self.counts.get(key) != frame.count, self.redrawn, self.shown
         _keep_last(self.counts, key, frame.count, 4)
         if "loss" not in values:
             return
-        self.redrawn, self.shown = not is_new, frame.postfix
+        self.redrawn, self.shown = not is_new, shown
         step = self.bar_step(line, epoch, first_epoch)
         numbers_itself = "_own_step" in values
         if self.counts_first is None:
-            self.counts_first = frame.count == 1 and frame.timed and not is_new and not numbers_itself
+            is_round = frame.count == 1 or frame.count % 5 == 0
+            self.counts_first = is_round and frame.timed and not is_new and not numbers_itself
         if self.counts_first:
-            is_row = (not is_new or frame.postfix != before) and step != log.last_step
+            # A full bar is drawn once more as it closes.
+            is_set = not is_new and (frame.count != frame.total or log.last_step == step - 1)
+            is_row = (is_set or shown != before) and step != log.last_step
         else:
-            is_row = is_new and (frame.postfix != self.taken or (was_redrawn and not numbers_itself))
+            is_row = is_new and (shown != self.taken or (was_redrawn and not numbers_itself))
+        if not is_new and self.numbers_redraws:
+            self.unnumbered = [*self.unnumbered[-_MOST_UNNUMBERED:], (line.kept(), values | _epoch_of(epoch))]
+        else:
+            passed, self.unnumbered = self.unnumbered, []
+            if is_row and not self.counts_first and len(passed) == frame.count - stood_at:
+                for back, (its_line, its_values) in zip(range(len(passed) - 1, 0, -1), passed, strict=False):
+                    log.step(its_line, step - back, its_values)
         if not frame.timed:
             return
-        if is_row and log.step(line, step, values if epoch is None else values | {"epoch": epoch}):
-            self.taken = frame.postfix
+        if is_row and log.step(line, step, values | _epoch_of(epoch)):
+            self.taken = shown
             log.estimate("step_time_s", SMOOTHED)
         log.tick(line, step)

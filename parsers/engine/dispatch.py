@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from parsers.engine.format import Format
+from parsers.engine.layouts import NEAR_MISS
 from parsers.engine.ledger import Ledger
 from parsers.engine.recorder import Recorder
 from parsers.engine.rulebook import Entry, Rulebook, overlaps
@@ -43,7 +44,7 @@ class Dispatcher:
             if self._call(format, line, format.overhear, self.log, line):
                 return
         matched, used = False, list[tuple[int, int]]()
-        for entry in self.rulebook.candidates(line):
+        for entry in (entries := self.rulebook.candidates(line)):
             rule, format = entry.rule, self.formats[entry.format]
             if rule.fallback and used:
                 break
@@ -62,6 +63,16 @@ class Dispatcher:
                     used.append(match.span())
         if matched and line.kind == "text":
             self.ledger.note_time(line.time())
+        if entries and line.kind == "text":
+            self._watch_layout(line, used=bool(used))
+
+    def _watch_layout(self, line: Line, *, used: bool) -> None:
+        attempt = self.ledger.attempt
+        row = attempt.rows.open or {}
+        if not used and attempt.layouts.resemble(line.text):
+            self.ledger.add_problem(NEAR_MISS, line.number)
+        elif used and row.get("offset") == line.offset and row["step"] == attempt.count.last:
+            attempt.layouts.learn(line.text)
 
     def _apply(self, entry: Entry, line: Line, match: re.Match[str]) -> bool:
         """Whether the rule has used the match."""

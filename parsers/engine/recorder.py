@@ -107,6 +107,20 @@ class Recorder:
         return self._ledger.attempt.finished
 
     @property
+    def has_loaded(self) -> bool:
+        return any(key.kind == "checkpoint_loaded" for key in self._ledger.attempt.recent_events)
+
+    @property
+    def is_resuming(self) -> bool:
+        """Whether a checkpoint was loaded after the latest step."""
+        return self._ledger.attempt.checkpoints.late_load is not None
+
+    def would_restart(self, line: Line, step: int, values: Values) -> bool:
+        """Whether `step` would begin a new attempt for this."""
+        behind = self.last_step is not None and step <= self.last_step
+        return behind and self._ledger.attempt.is_restart(line, step, values, every_rank=self.format.every_rank)
+
+    @property
     def has_gone_nan(self) -> bool:
         return self._ledger.attempt.nan.since is not None
 
@@ -136,7 +150,7 @@ class Recorder:
         if not self._may_number(line, level):
             return False
         if (last := self.last_step) is not None and step <= last:
-            if not ledger.attempt.is_restart(line, step, values, every_rank=self.format.every_rank):
+            if not self.would_restart(line, step, values):
                 if step == last:
                     ledger.add_to_row(line, values)
                 return step == last
@@ -344,10 +358,14 @@ class Recorder:
         self._ledger.attempt.details.advice[situation] = advice
 
     @_report
-    def recognise(self, *, rows: bool = False) -> None:
-        """Name the attempt after the running format, unless a surer sign has named it."""
+    def recognise(self, *, rows: bool = False, trainer: str | None = None) -> None:
+        """Name the attempt after the running format or one of its trainers, unless a surer sign has named it."""
         attempt = self._ledger.attempt
-        attempt.owner.recognise(self.format.name, self.format.level, by_rows=rows)
+        if trainer:
+            attempt.owner.recognise(trainer, Level.TRAINER, by_rows=rows)
+            attempt.owner.known_to = self.format.name
+        else:
+            attempt.owner.recognise(self.format.name, self.format.level, by_rows=rows)
         for situation, advice in self.format.standing_advice.items():
             attempt.details.advice.setdefault(situation, advice)
 
@@ -372,6 +390,7 @@ class Recorder:
                 self._ledger.close_row()
                 count.forget_rows()
                 attempt.nan.since = attempt.rows.previous = None
+                attempt.layouts.known.clear()
             count.position = None
             count.micro_batches |= self.format.counts_micro_batches
             owner.level, owner.numbered_by, owner.speaker = int(level), self.format.name, line.speaker

@@ -60,13 +60,17 @@ class Rulebook:
                 for entry in self.entries
                 if entry.rule.on == line.kind
                 and any(map(holds, entry.needles))
-                and (entry.digit_words != () or entry.rule.pattern.search(shape))
+                and (entry.digit_words != () or entry.rule.pattern.search(shape) or self._may_miss(entry))
             ]
             if len(self._known) >= CACHED_SHAPES:
                 self._known.clear()
             if len(shape) <= CACHED_LENGTH:
                 self._known[line.kind, shape] = found
         return found
+
+    def _may_miss(self, entry: Entry) -> bool:
+        """A line that a user's step pattern nearly matches must be seen, so that it can be counted."""
+        return entry.rule.declared == "step" and not self.is_built_in(entry.format) and all(entry.needles)
 
     def sieve(self) -> str:
         """An RE2 pattern over bytes that finds at least every shape which some rule wants."""

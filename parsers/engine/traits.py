@@ -28,3 +28,8 @@ class Traits:
     counts_micro_batches: ClassVar[bool] = False
     # Given to `Recorder.advise` in each attempt where the format is recognised.
     standing_advice: ClassVar[Mapping[str, str]] = {}
+
+    @classmethod
+    def trainers(cls) -> Mapping[str, str]:
+        """The names that it may give an attempt in place of its own, each with a line about it."""
+        return {}

@@ -27,6 +27,8 @@ BAR_KEYS = Table(
         "loss": "loss",
         "train/loss": "loss",
         "actor_loss": "loss",
+        "lr": "lr",
+        "learning_rate": "lr",
         "throughput": "samples_per_s",
         "global_grad_norm": "grad_norm",
         "step": "_own_step",
@@ -79,6 +81,7 @@ class ColossalAI(BarCounter):
     name = "colossalai"
     about = "ColossalAI's Trainer hooks and Booster scripts, ColossalChat, Colossal-LLaMA, Open-Sora"
     level = Level.TRAINER
+    numbers_redraws = False  # its scripts redraw for each micro-batch, which is no step
     declared_rules = (Declared("finish", "Median TFLOPS is"),)
 
     epoch_length: int | None = None
@@ -91,6 +94,8 @@ class ColossalAI(BarCounter):
         label = _LABEL.match(line.text)
         assert label is not None and line.frame is not None
         epoch, first = int(values["epoch"]) if "epoch" in values else None, int(bool(label["from_one"]))
+        if label["also_from_zero"] and "loss" in values:  # any script may draw such a bar, and count from 1
+            first = log.hints.setdefault("first epoch of a bar", int(epoch == 1 and not log.has_loaded))
         if label["from_zero"]:
             self.epoch_length = line.frame.total
             log.recognise()
@@ -100,7 +105,7 @@ class ColossalAI(BarCounter):
             log.configure({"total_steps": int(label["epochs"]) * line.frame.total})
         elif "loss" not in values and label["from_zero"]:
             log.tick(line, self.bar_step(line, epoch, first))
-        return True
+        return "loss" in values or bool(label["from_zero"] or self.taken)
 
     @rule(("/ Train]: ", "Training - Epoch"), _HOOK.format("Train") + r"(?P<cells>\w{1,40} = .*)", cells=EPOCH_KEYS)
     def epoch_summary(self, log: Recorder, line: Line, values: Values) -> None:

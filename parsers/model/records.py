@@ -9,6 +9,7 @@ import pyarrow as pa
 from parsers.model.schema import EVENTS, Row, rows_table
 
 Config = dict[str, Any]
+STAGE = "stage"  # the marker of an attempt that begins other work, such as fine-tuning after pretraining
 
 
 @dataclass(frozen=True)

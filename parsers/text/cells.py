@@ -34,13 +34,15 @@ _UNITS: dict[str, tuple[float, str]] = {
     "K": (1e3, ""),
     "M": (1e6, ""),
     "B": (1e9, ""),
+    "T": (1e12, ""),
+    "us": (1e-6, "_s"),
     "MFLOPS": (1e-6, ""),
     "GFLOPS": (1e-3, ""),
     "TFLOPS": (1, ""),
     "PFLOPS": (1e3, ""),
 }
 _VALUE = (
-    rf"(?:\w{{0,9}}[tT]ensor\(|np\.float\d\d\()?(?:(?<=:)\[ {{0,9}}|\[)?"
+    rf"(?:\w{{0,9}}(?:[tT]ensor|[aA]rray)\(|np\.(?:float|int)\d\d\()?(?:(?<=:)\[ {{0,9}}|\[)?"
     rf"(?P<value>(?>\d{{1,3}}(?:,\d{{3}}){{1,5}}(?:\.\d{{1,9}})?(?![\d.])|(?!\d{{1,9}},\d){NUMBER}))"
     # In `2.3 min 0.1`, the word is the next key.
     rf"(?: ?(?!(?:min|k|sec) +[-.\d])(?P<unit>{'|'.join(_UNITS)})(?![\w/]| ?[:=])|(?P<tight>GB)(?=/))?+"
@@ -49,7 +51,7 @@ _VALUE = (
     r"(?: {0,9}/ {0,12}(?P<of>\d{1,12})(?![\w.]))?"
 )
 _LETTER = r"""[^\s|,;:=，；：\[\]{}'"]"""
-_WORD = rf"(?![-+.]?\d|(?i:nan|inf)\b(?! iter)){_LETTER}{{1,60}}+"
+_WORD = rf"(?![-+.]?\d(?!\)=)|(?i:nan|inf)\b(?! iter)){_LETTER}{{1,60}}+"
 CELL = re.compile(
     rf"(?<!{_LETTER})(?P<key>{_WORD}(?: {_WORD}){{0,7}})(?: {{0,40}}+[:=：]\s{{0,40}}+| {{1,40}}+){_VALUE}"
 )
@@ -73,7 +75,8 @@ class Field:
         """A printed number, or an array of them, in our unit, without the noise that scaling leaves."""
         if self.inverse:
             return np.rint(1e9 / number) / 1e9
-        return number if self.scale == 1 else np.rint(number * self.scale * 1e9) / 1e9
+        places = 1e18 if self.name == "lr" else 1e9
+        return number if self.scale == 1 else np.rint(number * self.scale * places) / places
 
 
 class Slot(NamedTuple):
@@ -86,6 +89,24 @@ class Slot(NamedTuple):
 STEP = Field("step", of="_total")
 TOTAL = Field("_total", steady=True)
 EPOCH = Field("epoch", steady=True)
+
+
+@lru_cache(maxsize=4096)
+def split_unit(key: str, unit: str | None) -> tuple[str, float, str]:
+    """The key without a unit in brackets, the factor to our unit, and how a name in `extra` says so."""
+    named = _KEY_UNIT.search(key)
+    return key[: named.start()] if named else key, *_UNITS.get(unit or (named[1] if named else ""), (1, ""))
+
+
+@lru_cache(maxsize=4096)
+def extra_field(key: str, unit: str | None, prefix: str = "") -> Field | None:
+    """Where the number of a key goes that no table knows."""
+    bare, scale, suffix = split_unit(key, unit)
+    name = prefix + re.sub(r"[^\w/.@-]+", "_", bare).strip("_-./")
+    name += suffix if not name.endswith(suffix) else ""
+    if not name or name == prefix:
+        return None
+    return Field(f"printed_{name}" if name in COLUMNS and name not in METRICS else name, scale)
 
 
 class Table:
@@ -108,17 +129,12 @@ class Table:
         return self.keys[key.lower()]
 
     def _field(self, key: str, unit: str | None) -> Field | None:
-        named = _KEY_UNIT.search(key)
-        bare = key[: named.start()] if named else key
-        scale, suffix = _UNITS.get(unit or (named[1] if named else self.unit) or "", (1, ""))
+        unit = unit or (None if _KEY_UNIT.search(key) else self.unit)
+        bare, scale, _ = split_unit(key, unit)
         try:
             known = self.lookup(bare)
         except KeyError:
-            name = self.prefix + re.sub(r"[^\w/.@-]+", "_", bare).strip("_-./")
-            name += suffix if not name.endswith(suffix) else ""
-            if not name or name == self.prefix:
-                return None
-            return Field(f"printed_{name}" if name in COLUMNS and name not in METRICS else name, scale)
+            return extra_field(key, unit, self.prefix)
         return known and replace(known, scale=known.scale * scale)
 
     def slots(self, text: str, start: int = 0, end: int | None = None) -> list[Slot]:

@@ -11,6 +11,7 @@ import trainhub
 from hub.errors import HubError, reason
 from trainhub.cli import (
     compare,
+    explain,
     export_report,
     formats,
     ingest,
@@ -39,7 +40,7 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 for other in (runs.runs, show.show, compare.compare, sql.sql, export_report.export, export_report.report):
     app.command()(other)
 app.command("set")(set_rm_rename.set_)
-for last in (set_rm_rename.rm, set_rm_rename.rename, parse.parse, formats.formats):
+for last in (set_rm_rename.rm, set_rm_rename.rename, parse.parse, explain.explain, formats.formats):
     app.command()(last)
 
 

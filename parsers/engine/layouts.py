@@ -1,0 +1,27 @@
+"""Tells whether a line is laid out like those that gave rows."""
+
+import re
+from dataclasses import dataclass, field
+
+NEAR_MISS = "had the layout of a step line but gave no row"
+_WORD = re.compile(r"[^\W\d_]{2,}|[\u4e00-\u9fff]")
+_LEARNED, _LONGEST = 2, 2000  # the first rows of an attempt are never read in columns
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(text[:_LONGEST])) - {"nan", "inf"}
+
+
+@dataclass
+class Layouts:
+    known: list[list[str]] = field(default_factory=list)
+
+    def learn(self, text: str) -> None:
+        if len(self.known) < _LEARNED:
+            self.known.append(sorted(_words(text)))
+
+    def resemble(self, text: str) -> bool:
+        if not self.known or not any(character.isdigit() for character in text[:_LONGEST]):
+            return False
+        words = _words(text)
+        return any(len(words.intersection(known)) >= 0.66 * len(words.union(known)) > 0 for known in self.known)

@@ -1,0 +1,93 @@
+"""Steps that take several lines: a header with the count, and pairs below it."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+
+from parsers.formats.generic.course import step_line
+from parsers.formats.generic.keys import Loss, is_evaluation
+from parsers.formats.generic.line import Reading, read_line
+from parsers.formats.generic.steps import Steps
+from parsers.formats.generic.trainers import Trainer, trainers
+from parsers.plugin import Line, Recorder, Values, read, rule
+
+# A line that ends with its count, which has no word of a sentence before it.
+_HEADER = (
+    r"(?:^|[\[\]=*#>|:\t-]|INFO) {0,9}(?i:(?:epoch \d{1,9}(?:/\d{1,9})?\W{1,3})?(?:global[ _]|train(?:ing)? )?"
+    r"(?:step|iter(?:ation)?|batch))[ =:]{1,9}\d{1,12}(?: ?/ ?[\d?]{1,12})?(?:,\w{1,12}=[^,\]]{1,30}){0,3}[\W_]{0,80}+$"
+)
+_PAIR = r"^(?:[ \t]{0,40}+[•*-] |[ \t]{2,40}+|\t)[^\s:=][^:=]{0,100}+[:=] {0,40}+[-+.\dn]\S{0,40}(?: \S{1,20})?\s*$"
+_LONGEST_BLOCK = 2000  # lines
+_AS_PRINTED = Trainer("", "", "", [])  # a block's keys keep their spaces, whoever printed it
+
+
+@dataclass
+class Block:
+    line: Line
+    values: Values  # until they make a row
+    ranks: dict[str, int]
+    trainer: str
+    # How surely the header is one. With 0 it says more than its count, and heads only the lines that adjoin it.
+    sureness: int
+    last_line: int  # that may still belong to it
+    has_row: bool = False
+
+
+@dataclass
+class Blocks(Steps):
+    block: Block | None = None
+    headed: int | None = None  # the epoch that a line of its own announced
+
+    @property
+    def reads_blocks(self) -> bool:
+        return self.course.latest is not None and self.course.latest.in_block
+
+    def open_block(self, line: Line, values: Values, reading: Reading) -> bool:
+        """A model's printed answers say `Step 1:` too, so a header never gives way to a less sure one."""
+        sureness = 1 + ("_total" in values) + bool(reading.trainer) if re.search(_HEADER, line.text) else 0
+        if self.block and sureness < self.block.sureness and (self.reads_blocks or self.block.sureness > 1):
+            return False
+        ranks = {name: int(rank) for name, rank in reading.ranks.items() if name in values}
+        trainer, reach = reading.trainer.name if reading.trainer else "", _LONGEST_BLOCK if sureness else 1
+        self.block = Block(line.kept(), values, ranks, trainer, sureness, line.number + reach)
+        return sureness > 0
+
+    @rule(("  ", "\t", "•", "- ", "* "), _PAIR, fallback=True)
+    def pair(self, log: Recorder, line: Line, match: re.Match[str]) -> bool:
+        return self.add_to_block(log, line)
+
+    def add_to_block(self, log: Recorder, line: Line) -> bool:
+        block = self.block
+        if block is None or line.number > block.last_line:
+            return False
+        trainer = next((trainer for trainer in trainers() if trainer.name == block.trainer), _AS_PRINTED)
+        reading = read_line(line.text, trainer=trainer)
+        values = read(line.text, reading.slots)
+        if reading.has_bare_time:
+            values.pop("step_time_s", None)
+        if not values or values.keys() & {"step", "epoch"} or ("loss" in values and reading.is_evaluation):
+            return False
+        block.last_line = max(block.last_line, line.number + 1)
+        if all(map(is_evaluation, values)) or ("eval_loss" in values and "loss" not in values):
+            if is_its_own := bool(block.sureness and self.reads_blocks):
+                log.evaluate(line, values)
+            return is_its_own
+        self._gather(log, block, line, values, reading)
+        has_loss = "loss" in values and (block.ranks["loss"] < Loss.UNKNOWN or len(values) > 1)
+        if not block.has_row and (has_loss or (reading.has_reward and block.sureness > 1)):
+            named = Reading(ranks=block.ranks, trainer=trainer if block.trainer else None)
+            self.offer(log, step_line(block.line, block.values, named, self.headed)._replace(in_block=True))
+            self.block = replace(block, values={}, has_row=True)
+        return block.has_row or self.block is not block or self.reads_blocks
+
+    def _gather(self, log: Recorder, block: Block, line: Line, values: Values, reading: Reading) -> None:
+        """The first value of a name stands, unless a later one has a better key."""
+        ranked = reading.ranks.keys() & values.keys()
+        better = {name: values[name] for name in ranked if reading.ranks[name] < block.ranks.get(name, math.inf)}
+        block.ranks |= {name: int(reading.ranks[name]) for name in better}
+        if block.has_row and not self.course.held:
+            log.attach(line, better, replace=True)
+            log.attach(line, values)
+        else:
+            waiting = self.course.held.values if block.has_row and self.course.held else block.values
+            waiting |= values | waiting | better

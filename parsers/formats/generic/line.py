@@ -1,0 +1,237 @@
+"""Where a line's numbers stand and what each means. This depends on nothing but the line."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from parsers.formats.generic.keys import (
+    BARE_TIME,
+    Counter,
+    Loss,
+    Meaning,
+    is_any_speed,
+    is_evaluation,
+    is_reward,
+    meaning,
+)
+from parsers.formats.generic.trainers import Trainer, trainer_of
+from parsers.plugin import CELL, ITEM, METRICS, NUMBER, TOTAL, Field, Slot, extra_field, split_unit
+
+Span = tuple[int, int]
+# What runs on into a key: the end of a logger's heading, as in `__main__ - INFO - step`, or a mean in brackets.
+_HEADING = re.compile(r"^(?:.* )?(?:[->=#*•]+|INFO|DEBUG|\S+\.py|__\w+|\(?[^\s(]*\d[^\s(]*\)|[^\w\s(]+) (?=\S)|^\(")
+# Before the loss and its step, these show that the line only speaks of them.
+_ONLY_SPEAKS = re.compile(
+    r"""(?:Warning|Exception|(?<! )Error|Error(?![:= ]+[-\d.]))\b|\bWARN|\bERROR\b|File "|(?<![>\[.])\.{4}| --[a-z]"""
+    r"|(?:Namespace|Config|Arguments)\("
+    r"|^ {4,}\S+ = |^ +\{\x22|^wandb: |(?i:\b(?:best|sav(?:ed|ing)|load(?:ed|ing)|resum\w+|improved)\b(?=.*loss))"
+    r"|\btrainhub: "  # a sidecar's status lines land in the job's own log under sbatch
+)
+_SETTINGS = re.compile(r"(?:logging|log|save|eval|warmup)_(?:steps|interval|every)['\"]?[=:]")
+_PHASE = re.compile(r"(?i)(?<![\w./-])(?:(train)\w{0,5}|(val|valid\w{0,6}|eval\w{0,7}|dev)|(test)\w{0,3})(?![\w./-])")
+_BARE_COUNTS = (
+    re.compile(r"(?:[\[(|]|^[\x08 ]*+) {0,9}(\d{1,12}) ?/ {0,9}(?:(\d{1,12})|Unknown)(?:[\])]| batches| [\[━|-])"),
+    re.compile(r"^ {0,9}(\d{1,12})/(\d{1,12}) (?!\d)"),
+    re.compile(r"第 ?(\d{1,12}) ?步()"),
+)
+_SOURCE_PLACE = re.compile(r"\.py:\d+|(?<=\w):[\w<>]{1,80}:\d+(?= - )")  # of the call to the logger
+_LOSS_AT_STEP = re.compile(
+    rf"(?i)(?P<key>(?:[a-z]{{1,12}} ){{0,2}}loss)(?: \([a-z ]{{1,30}}\))? (?:at|after|for|in) "
+    rf"(?:(?:step|iteration|batch) )?(?P<step>\d{{1,12}})(?: steps| iterations| batches)?"
+    rf"(?::| is|=) {{0,9}}(?P<value>{NUMBER})"
+)
+_OF_TOTAL = re.compile(r" of (\d{1,12})(?!\d)")
+_WHOLE = re.compile(r"\d[\d,]*(?:\.0+)?")
+_NUMBER_THEN_UNIT = re.compile(
+    rf"(?<![\w.,/-])(?P<value>\d{{1,3}}(?:,\d{{3}}){{1,4}}(?:\.\d+)?|{NUMBER})(?P<unit>[kKM](?= ))? ?"
+    r"(?P<key>[a-zA-Z]{1,12}(?:/[a-zA-Z]{1,9}){1,2}|(?<=\d )ms(?= *(?:\||$)))(?![\w/]| ?[:=])"
+)
+_BRACE = re.compile(r"""(?:['"](?P<key>[^'"]{1,100})['"]: {0,4}|(?<!\w)(?P<name>\w{1,40})=)?\{|\}""")
+_MOST_NESTED = 32
+
+
+class Cell(NamedTuple):
+    key: str
+    unit: str | None
+    value: Span
+    place: Span  # of the key
+    of: Span | None = None  # N in `n/N`
+
+
+@dataclass
+class Reading:
+    slots: list[Slot] = field(default_factory=list)
+    ranks: dict[str, int] = field(default_factory=dict)  # of the key that gave each column
+    trainer: Trainer | None = None
+    is_evaluation: bool = False  # the line's words say so, and not only a key
+    has_reward: bool = False
+    time_has_unit: bool = False
+    is_skipped: bool = False  # the trainer's own line, and no step
+
+    @property
+    def has_bare_time(self) -> bool:
+        return self.ranks.get("step_time_s") == BARE_TIME
+
+
+@lru_cache(maxsize=4)  # a rule asks for the slots, and then its handler for the rest
+def read_line(text: str, hidden: Span = (0, 0), trainer: Trainer | None = None) -> Reading:
+    """`hidden` is the part of a frame that tqdm drew. `trainer` is that of the block in which the line stands."""
+    trainer, sign = (trainer, None) if trainer else trainer_of(text)
+    if trainer and trainer.skip and re.search(trainer.skip, text):
+        return Reading(is_skipped=True)
+    text = text[: hidden[0]] + "|" * (hidden[1] - hidden[0]) + text[hidden[1] :]
+    text = _SOURCE_PLACE.sub(lambda found: "|" * len(found[0]), text, count=1)
+    groups = [name for name, found in sign.groupdict().items() if found] if sign else []
+    cells = [Cell(name, None, sign.span(name), (0, 0)) for name in groups if sign] + _with_units(text, _cells(text))
+    known = {cell: found for cell in cells if (found := _meaning_of(cell, trainer))}
+    best = _best(text, known)
+    if "step" not in best and (count := _bare_count(text, {cell.value for cell in known})):
+        best["step"], known[count] = count, Meaning("step", Counter.BARE)
+        cells = [cell for cell in cells if cell.value != count.value]
+    _drop_unsure_loss(best, known)
+    cited = [cell.value[0] for name, cell in best.items() if name in ("step", "loss", "eval_loss")]
+    veto = _ONLY_SPEAKS.search(text)
+    if (veto and veto.start() < max(cited, default=len(text))) or _SETTINGS.search(text):
+        return Reading()
+    phase = _phase(text, best, cells)
+    if phase and "loss" in best:
+        best.setdefault(f"{phase}_loss", best.pop("loss"))
+    reading = Reading(ranks={name: known[cell].rank for name, cell in best.items()}, trainer=trainer)
+    reading.is_evaluation, taken = bool(phase), set(best.values())
+    if time := best.get("step_time_s"):
+        reading.time_has_unit = bool(split_unit(time.key, time.unit)[2])
+        if any(cell.key.lower() in ("data", "data_time") for cell in cells):
+            reading.ranks["step_time_s"] = 0  # meters that show the wait for data show one step's time beside it
+    for name, cell in best.items():
+        reading.slots += _slots(cell, known[cell]._replace(name=name))
+    for cell in cells:
+        found = known.get(cell)
+        # A loss that was chosen among others stays under its own name too, which says which one it is.
+        if not found or (found.name == "loss" and found.rank >= Loss.POLICY) or not (cell in taken or _is_inner(found)):
+            reading.slots += _extra(cell, as_printed=trainer is not None)
+            reading.has_reward |= is_reward(cell.key) and not is_evaluation(cell.key)
+    return reading
+
+
+def _is_inner(found: Meaning) -> bool:
+    return found.name in ("step", "") or found.name[0] == "_"
+
+
+def _meaning_of(cell: Cell, trainer: Trainer | None) -> Meaning | None:
+    if cell.place == (0, 0):
+        return Meaning(cell.key, -1)  # a group of the trainer's sign
+    key = split_unit(cell.key, cell.unit)[0]
+    return (trainer.meaning(key.removeprefix("Train ")) if trainer else None) or meaning(key)
+
+
+def _cells(text: str) -> list[Cell]:
+    """Pairs in text, and the items of dicts under their whole path."""
+    if (said := _LOSS_AT_STEP.search(text[:500])) and "epoch" not in text.lower():
+        step = Cell("step", None, said.span("step"), (said.start("step"), said.start("step")))
+        return [
+            Cell(said["key"], None, said.span("value"), said.span("key")),
+            step,
+            *_found(CELL, text, said.end(), len(text)),
+        ]
+    cells: list[Cell] = []
+    path, done = list[str](), 0
+    for brace in [*(_BRACE.finditer(text) if "{" in text else ()), None]:
+        end = brace.start() if brace else len(text)
+        items = list(_found(ITEM, text, done, end)) if len(path) <= _MOST_NESTED and (path or "': " in text) else []
+        above = "/".join(name for name in path if name and name != "metrics") if items else ""
+        if above and (whole := meaning(above)) and whole.name in ("grad_norm", "lr"):
+            cells.append(items[0]._replace(key=above))  # one for each parameter group
+        else:
+            cells += [item._replace(key=f"{above}/{item.key}".lstrip("/")) for item in items]
+        if not (items and path):
+            cells += _found(CELL, text, done, end)
+        if brace:
+            done = brace.end()
+            path = path[:-1] if brace[0] == "}" else [*path[: _MOST_NESTED + 1], brace["key"] or brace["name"] or ""]
+    return cells
+
+
+def _found(shape: re.Pattern[str], text: str, start: int, end: int) -> Iterator[Cell]:
+    for found in shape.finditer(text, start, end):
+        key = _without_heading(found["key"]) if shape is CELL else found["key"]
+        place = (found.end("key") - len(key), found.end("key"))
+        total = _OF_TOTAL.match(text, found.end())
+        of = found.span("of") if found["of"] else total.span(1) if total else None
+        if key != "of":
+            yield Cell(key, found["unit"] or found["tight"], found.span("value"), place, of)
+
+
+@lru_cache(maxsize=4096)
+def _without_heading(key: str) -> str:
+    return _HEADING.sub("", key)
+
+
+def _with_units(text: str, cells: list[Cell]) -> list[Cell]:
+    """Add numbers that have their key behind them, as in `125000 tok/s`."""
+    for found in _NUMBER_THEN_UNIT.finditer(text[:2000]) if "/" in text or " ms" in text else ():
+        key = "step ms" if found["key"] == "ms" else found["key"]
+        owner = next((cell for cell in cells if cell.value[0] == found.start()), None)
+        keyed = next((cell for cell in cells if cell.place[0] <= found.start("key") < cell.place[1]), None)
+        if keyed and found.end() < keyed.place[1]:  # in `5 samples/s lr: 0.1`, the next key begins after the unit
+            start = found.end() + 1
+            cells[cells.index(keyed)] = keyed._replace(key=text[start : keyed.place[1]], place=(start, keyed.place[1]))
+            keyed = None
+        # In `acc 0.5 tok/s 5000`, the unit is the next number's key.
+        if not meaning(key) or (owner and (keyed or key == "step ms" or not is_any_speed(owner.key))):
+            continue
+        cells = [cell for cell in cells if cell is not owner and cell is not keyed]
+        cells.append(Cell(key, found["unit"], found.span("value"), found.span("key")))
+    return cells
+
+
+def _best(text: str, known: dict[Cell, Meaning]) -> dict[str, Cell]:
+    best: dict[str, Cell] = {}
+    for cell, found in sorted(known.items(), key=lambda pair: pair[1].rank):
+        if found.name and (found.name != "step" or _WHOLE.fullmatch(text, *cell.value)):
+            best.setdefault(found.name, cell)
+    return best
+
+
+def _drop_unsure_loss(best: dict[str, Cell], known: dict[Cell, Meaning]) -> None:
+    unknown = [cell for cell, found in known.items() if found == Meaning("loss", Loss.UNKNOWN)]
+    if best.get("loss") in unknown[:1] and len(unknown) > 1:
+        del best["loss"]
+
+
+def _bare_count(text: str, taken: set[Span]) -> Cell | None:
+    counts = (found for pattern in _BARE_COUNTS for found in pattern.finditer(text) if found.span(1) not in taken)
+    found = next(counts, None)
+    return found and Cell("", None, found.span(1), (found.start(), found.start()), found.span(2) if found[2] else None)
+
+
+def _phase(text: str, best: dict[str, Cell], cells: list[Cell]) -> str:
+    """`eval` or `test`, if the last such word before the loss says so."""
+    anchor = best.get("loss") or best.get("eval_loss") or best.get("test_loss") or (cells[-1] if cells else None)
+    if anchor is None or ("loss" in best and "train" in anchor.key.lower()):
+        return ""
+    # A word in another number's key, as in `val acc 0.5`, says nothing of the loss.
+    others = [cell.place for cell in cells if cell not in (anchor, best.get("step"), best.get("epoch"))]
+    words = _PHASE.finditer(text, 0, anchor.place[0] if anchor is best.get("eval_loss") else anchor.value[0])
+    phases = [word for word in words if not any(start <= word.start() < end for start, end in others)]
+    if "after train" in text:  # `eval after train step 9`
+        phases = phases[:1]
+    return "" if not phases or phases[-1][1] else "eval" if phases[-1][2] else "test"
+
+
+def _slots(cell: Cell, found: Meaning) -> list[Slot]:
+    says_ms_twice = found.scale == 1e-3 and cell.unit == "ms"
+    unit = 1 if found.name == "step" or says_ms_twice else split_unit(cell.key, cell.unit)[1]
+    field = Field(found.name, found.scale * unit, steady=found.name in ("epoch", "_rank"), inverse=found.inverse)
+    slot = Slot(field, *cell.value, cell.place)
+    return [slot, Slot(TOTAL, *cell.of)] if found.name == "step" and cell.of else [slot]
+
+
+def _extra(cell: Cell, *, as_printed: bool) -> list[Slot]:
+    named = extra_field(cell.key, cell.unit)
+    if named is None or named.name == "printed_step" or (named.name in METRICS and meaning(cell.key)):
+        return []
+    if as_printed and " " in cell.key and not cell.unit:
+        named = Field(cell.key.removeprefix("Train "), named.scale)
+    return [Slot(named, *cell.value, cell.place)]
