@@ -11,7 +11,8 @@ from typing import Any
 from parsers.engine.ledger import Ledger
 from parsers.engine.recorder import Recorder
 from parsers.engine.saving import from_json_values, to_json_values
-from parsers.formats.huggingface.records import DICT_KEYS, NumberedRecords
+from parsers.formats.huggingface.dicts import DICT_KEYS
+from parsers.formats.huggingface.records import NumberedRecords
 from parsers.model.reader import ReaderState
 from parsers.model.records import Batch
 from parsers.model.schema import Values
@@ -25,7 +26,7 @@ _OPENING = re.compile(rb"[^{]{0,400}\{[^{}]*?" + _HISTORY + rb"\[")
 _OPENS_HISTORY = re.compile(_HISTORY + rb"$")
 # A run of anything but brackets, which strings and colour codes may hold, and then the next bracket.
 _UP_TO_BRACKET = re.compile(rb'(?P<text>(?:"(?:[^"\\\n]|\\.)*+"|\x1b\[|[^\[\]{}])*+)(?P<bracket>[\[\]{}]?)')
-_SETTING = re.compile(r'"(max_steps|logging_steps|save_steps|num_train_epochs)": *(\d{1,12})\b(?!\.)')
+_SETTING = re.compile(r'"(global_step|max_steps|logging_steps|save_steps|num_train_epochs)": *(\d{1,12})\b(?!\.)')
 _IN_DOCUMENT, _IN_HISTORY, _IN_ENTRY = 1, 2, 3  # depths
 _TOO_DEEP = f"held JSON nested past the limit of {MAX_DEPTH} deep, which was left out"
 _AFTER_THE_END = "stood after the end of the JSON document, and were not read"
@@ -42,6 +43,7 @@ class _State:
     depth: int = 0
     in_history: bool = False
     has_ended: bool = False
+    reached: int = 0  # the step at which the file was written
     entry_at: Line | None = None
     entry: Values = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
@@ -71,7 +73,7 @@ class TrainerStateReader:
             if piece["bracket"] in (b"{", b"["):
                 self._open(piece)
             elif piece["bracket"] and state.depth:
-                self._close()
+                self._close(piece)
         state.offset += len(data)
         return state.ledger.take_batch()
 
@@ -97,7 +99,10 @@ class TrainerStateReader:
             state.entry = DICT_KEYS.read(visible(raw)) | state.entry
         elif state.depth == _IN_DOCUMENT:
             for key, value in _SETTING.findall(visible(raw)):
-                self._log.configure({"total_steps" if key == "max_steps" else key: int(value)})
+                if key == "global_step":
+                    state.reached = int(value)
+                else:
+                    self._log.configure({"total_steps" if key == "max_steps" else key: int(value)})
 
     def _open(self, piece: re.Match[bytes]) -> None:
         state, is_object = self._state, piece["bracket"] == b"{"
@@ -113,10 +118,15 @@ class TrainerStateReader:
             indented_at = piece.start() + len(piece["text"].rstrip(b" "))
             state.entry_at = Line("log_history", state.line, state.offset + indented_at)
 
-    def _close(self) -> None:
+    def _close(self, piece: re.Match[bytes]) -> None:
         state = self._state
         if state.depth == _IN_ENTRY and state.entry_at:
             self._records.report(self._log, state.entry_at, state.entry)
             state.entry_at, state.entry = None, {}
         state.depth -= 1
         state.has_ended = not state.depth
+        # The last checkpoint is written before the summary is logged.
+        if state.has_ended and state.reached and state.reached == self._log.config.get("total_steps"):
+            line = Line("global_step has reached max_steps", state.line, state.offset + piece.start("bracket"))
+            self._log.tick(line, state.reached)
+            self._log.finished(line)

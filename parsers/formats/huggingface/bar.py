@@ -11,20 +11,21 @@ _RATE_MEMORY = 20  # steps until tqdm's smoothed rate has forgotten the jump of 
 class TrainingBar:
     total: int | None = None
     count: int | None = None  # None until the bar is seen
+    rate: float | None = None  # seconds a step, in its last frame
     trusted_from: int = 0  # the count from which its rate is right
     erased: bool = False  # since its last frame, to make room for a message
     since_frame: int = 0  # dicts since its last frame
-    on_other_bar: bool = False  # the last frame was another bar's
+    on_other_bar: bool = False  # the last frame was another bar's, drawn on this one's line
     evaluating: bool = False  # another bar has opened, so the next message is its result
 
-    def draws(self, log: Recorder, frame: Frame, *, has_marks: bool) -> bool:
-        """Whether the frame is of this bar."""
+    def draws(self, log: Recorder, frame: Frame, *, is_known: bool) -> bool:
+        """Whether the frame is of this bar. `is_known` says that dicts have shown it to be the training bar."""
         if frame.nested or frame.label.startswith(("Val", "Eval")) or log.has_finished:
             return False
         if self.total in (None, frame.total) or frame.total == log.config.get("total_steps"):
             return True
         # What was taken for the training bar may have been one that loads data.
-        return not has_marks and (self.count == self.total or self.erased)
+        return not is_known and (self.count == self.total or self.erased)
 
     def move_to(self, frame: Frame) -> bool:
         """True if the bar has been opened anew."""
@@ -48,6 +49,7 @@ class Setback:
     total: int | None = None
     count: int | None = None  # None where there is no bar
     erased: bool = False
+    opened: bool = False  # its bar was seen at 0
 
     def is_restart(self, *, has_failed: bool, has_dict: bool) -> bool:
         """It is the training that started over if a failure came before it, or a training dict belongs to it."""

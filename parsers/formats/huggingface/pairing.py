@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from parsers.formats.huggingface.spacing import rounding
+from parsers.formats.huggingface.clues import Stop, rounding
 from parsers.plugin import Line, Values
 
-MOST_WAITING, _MOST_MARKS = 256, 20_000
+MOST_WAITING, _MOST_MARKS, _FEW_PAIRS = 256, 20_000, 3
 
 
 class Mark(NamedTuple):
@@ -20,6 +20,7 @@ class Mark(NamedTuple):
 class Waiting(NamedTuple):
     values: Values
     line: Line
+    stop: Stop | None = None  # what stands between a training dict and the one before
 
 
 class Pair(NamedTuple):
@@ -37,6 +38,17 @@ class Pairing:
     waiting: list[Waiting] = field(default_factory=list)
     last_mark: int = 0
     paired: Pair | None = None  # the latest
+    pairs: int = 0
+
+    @property
+    def unmarked(self) -> int:
+        """How many more training dicts are waiting than marks."""
+        return sum("loss" in record.values for record in self.waiting) - len(self.marks)
+
+    @property
+    def has_misled(self) -> bool:
+        """Whether the first marks were chance: lines of blanks, in a log whose other dicts have none."""
+        return self.pairs < _FEW_PAIRS and self.unmarked > 1
 
     def forget_marks(self) -> None:
         self.marks, self.eval_marks, self.last_mark = [], [], 0
@@ -50,6 +62,12 @@ class Pairing:
 
     def add_eval_mark(self, step: int) -> None:
         self.eval_marks = [*self.eval_marks[-MOST_WAITING:], step]
+
+    def step_time_at(self, step: int) -> float | None:
+        """The bar's rate at a step that was found by counting. The marks up to it are used up."""
+        while self.marks and self.marks[0].step < step:
+            del self.marks[0]
+        return self.marks.pop(0).step_time_s if self.marks and self.marks[0].step == step else None
 
     def expected_steps(self, values: Values) -> tuple[float, float]:
         """The steps between which a dict's epoch puts it, going by the last pair."""
@@ -65,6 +83,17 @@ class Pairing:
         """The mark of a training dict. Marks that are too early for its epoch were some other message's."""
         while len(self.marks) > 1 and self.marks[0].step < self.expected_steps(values)[0]:
             del self.marks[0]
-        mark = self.marks.pop(0)
+        mark = self._lost_mark(values) or self.marks.pop(0)
+        self.pairs += 1
         self.paired = Pair(mark.step, values.get("epoch", 0), mark.step - self.paired.step if self.paired else 0)
         return mark
+
+    def _lost_mark(self, values: Values) -> Mark | None:
+        """The next logging step, if the marks pass over it although this dict must be of it."""
+        if not (self.paired and self.paired.spacing > 0):
+            return None
+        due, following = self.paired.step + self.paired.spacing, self.marks[0].step
+        if following <= due or (following - due) % self.paired.spacing:
+            return None
+        earliest, latest = self.expected_steps(values)
+        return Mark(due, None) if earliest <= due and (latest < following or self.unmarked > 0) else None

@@ -1,59 +1,20 @@
-"""Trainer records that carry their own step: trainer_state.json, LLaMA-Factory's trainer_log.jsonl, ms-swift."""
+"""Trainer records that carry their own step: trainer_state.json, LLaMA-Factory's trainer_log.jsonl, ms-swift, PPO."""
 
+import math
 import re
 from dataclasses import dataclass
 
-from parsers.plugin import (
-    ITEM,
-    STEP,
-    Format,
-    Level,
-    Line,
-    Recorder,
-    Table,
-    Values,
-    duration_s,
-    rule,
-)
+from parsers.formats.huggingface.dicts import DICT_KEYS, ZERO_LOSS, as_evaluation, dict_holding
+from parsers.plugin import Format, Level, Line, Recorder, Values, duration_s, rule
 
-DICT_KEYS = Table(
-    {
-        "learning_rate": "lr",
-        "num_input_tokens_seen": "consumed_tokens",
-        "total_tokens": "consumed_tokens",
-        "step": "step",
-        "current_steps": "step",
-        "global_step": STEP,
-        "global_step/max_steps": STEP,
-        "iteration": STEP,
-        "total_steps": "_total",
-        "throughput": "mean_tokens_per_s",
-        "train_tokens_per_second": "mean_tokens_per_s",
-        "train_speed(iter/s)": "mean_steps_per_s",
-        "train_speed(s/it)": "mean_step_time_s",
-        "memory": "memory/max_reserved_gib",
-        "percentage": None,
-        "elapsed_time": None,
-        "remaining_time": None,
-    },
-    shape=ITEM,
-)
-ZERO_LOSS = {"zero_loss": "The loss fell to exactly 0 and stayed there, which is how the Trainer prints a NaN loss."}
+# A plain `global_step` may be any script's, so one of the Trainer's or ms-swift's own keys must come before it.
+_SWIFT_2 = r"""(?:train_speed\(iter/s\)|eval_runtime|train_runtime)['"]: [^{}]*?['"]global_step['"]: \d"""
 _ELAPSED = re.compile(r"""elapsed_time['"]: ['"]([^'"]{1,40})""")
 
 
-def dict_holding(key: str, without: str = "") -> str:
-    """A pattern for a flat dict that has a key matching `key`, and none matching `without`."""
-    refuse = rf"""(?![^{{}}]*?['"](?:{without})['"]:)""" if without else ""
-    return rf"""\{{(?=[^{{}}]*?['"](?:{key})){refuse}[^{{}}]*+\}}"""
-
-
-def as_evaluation(values: Values) -> Values | None:
-    """An evaluation dict's values. With several data sets, the first one's loss is `eval_loss`."""
-    losses = [name for name in values if name.startswith("eval_") and name.endswith("loss")]
-    if not losses and "eval_runtime" not in values:
-        return None
-    return ({"eval_loss": values[losses[0]]} if losses else {}) | values
+def with_policy_loss(values: Values) -> Values:
+    """TRL's PPO has no loss of its own."""
+    return {"loss": values["loss/policy_avg"]} | values if "loss/policy_avg" in values else values
 
 
 @dataclass
@@ -65,7 +26,7 @@ class NumberedRecords(Format):
     previous: tuple[float, float, float] | None = None  # step, elapsed seconds and tokens of the last training record
 
     def report(self, log: Recorder, line: Line, values: Values) -> None:
-        step, evaluation = values.get("step"), as_evaluation(values)
+        step, evaluation, values = values.get("step"), as_evaluation(values), with_policy_loss(values)
         if step is None:
             return
         if "loss" in values:
@@ -75,6 +36,8 @@ class NumberedRecords(Format):
         elif evaluation:
             log.evaluate(line, evaluation, step)
         elif "train_loss" in values or step == values.get("_total"):
+            if 0 < step < 1e12:
+                log.tick(line, int(step))
             log.finished(line)
         log.recognise()
         log.configure({"total_steps": values.get("_total")})
@@ -106,8 +69,31 @@ class SwiftMegatron(NumberedRecords):
 class NumberedDicts(NumberedRecords):
     @rule(
         ("current_steps", "global_step"),
-        dict_holding(r"""current_steps|global_step(?:/max_steps)?['"]: ['"]\d+/"""),
+        dict_holding(rf"""current_steps|global_step(?:/max_steps)?['"]: ['"]\d+/|{_SWIFT_2}"""),
         cells=DICT_KEYS,
     )
     def line(self, log: Recorder, line: Line, values: Values) -> None:
         self.report(log, line, values)
+
+
+@dataclass
+class PolicyUpdates(NumberedRecords):
+    """TRL's PPO, and its RLOO while that was built on PPO. They log every update, before the bar moves."""
+
+    batch: int = 0  # episodes an update
+    start: int = 0  # the offset of the first dict
+
+    @rule("loss/policy_avg", dict_holding(r"""episode['"]: \d""", "step"), cells=DICT_KEYS)
+    def update(self, log: Recorder, line: Line, values: Values) -> None:
+        if not 0 < values.get("episode", 0) < 1e12:
+            return log.unreadable(line)
+        episode = int(values["episode"])
+        if self.batch and episode < log.row.get("episode", 0):
+            log.restart(line)
+        if not self.batch:
+            self.start, self.batch = line.offset, log.hints.get(f"episodes at {line.offset}", episode)
+        if episode % self.batch:  # the log began after the first update
+            if (key := f"episodes at {self.start}") not in log.hints:
+                log.read_again({key: math.gcd(self.batch, episode)})
+            return log.unreadable(line)
+        return self.report(log, line, values | {"step": episode // self.batch})
