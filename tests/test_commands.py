@@ -66,7 +66,7 @@ def test_other_refusals(log, store):
         assert "--port" in refusal("serve", "--port", taken.getsockname()[1])
     assert "does not exist" in refusal("serve", "nowhere")
     assert "did you mean train?" in refusal("show", "trian")
-    assert "choose from colossalai, cpm" in refusal("ingest", log, "--format", "x")
+    assert ", megatron, " in refusal("ingest", log, "--format", "x")
     assert "positive whole number" in refusal("set", "train", "seq_length=long")
     assert "--peak-tflops" in refusal("show", "train", "--gpu", "Z1")
     assert "one of the logs" in refusal("export", "train", "--to", "csv", "--out", log)

@@ -8,13 +8,12 @@ import contextlib
 import copy
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from hub.errors import FormatLacking, HubError, NotALog, RunDamaged, StoreUnwritable, unreadable
-from hub.ingest import arrivals
+from hub.ingest import arrivals, changes
 from hub.ingest.format_choice import FormatChoice
 from hub.ingest.reading import Reading
 from hub.sources import generations
@@ -29,7 +28,6 @@ from hub.store.reader import Run
 from hub.store.resolve import spans_of
 from hub.store.writer import PART_ROWS, Writer
 from parsers.model.reader import ReadAgain
-from parsers.model.records import AttemptRecord
 
 _PROBE = 4 << 20  # bytes of a file that is not named like a log, before it is given up
 _SETTLED_S = 2.0  # a file changed more recently may change again under the same time stamp
@@ -67,7 +65,7 @@ class Follower:
         self._seen: dict[str, tuple[int, int, int]] = {}
         self._extra_paths: set[str] = set()
         self._polled = 0.0
-        self._yields: dict[int, tuple[int, int, list[str]]] = {}  # offset, rows and metrics before a new reading
+        self._yields: dict[int, changes.Yield] = {}  # of the sources that are being read again
         name = job.names[0] if job.named else store and store.run_of(job.key)
         if store and name and name in store:
             self._open(store, name)
@@ -199,15 +197,15 @@ class Follower:
         formats = source.state and source.state.formats
         if reading.is_stale(stream, self.renew):
             if not self.again:
-                self._yields[source.id] = source.cursor.offset, self._row_count(reading), source.metrics
+                self._yields[source.id] = changes.Yield(source.cursor.offset, self._row_count(reading), source.metrics)
             if source.first_state and (earlier := self._before(source)):  # it may have just been read again too
                 source.first_state = earlier.successor() or source.first_state
             self._restart(reading, {})
         reading.live_from = self._live_from(source, stream)
         if status.st_size != source.size:
             source.exit_code = None
-        before, was_new = _substance(source), source.state is None
-        offset, position = source.cursor.offset, _position(source)
+        before, was_new = changes.substance(source), source.state is None
+        offset, position = source.cursor.offset, changes.position(source)
         while True:
             try:
                 try:
@@ -218,11 +216,11 @@ class Follower:
             except ReadAgain as again:
                 self._restart(reading, again.hints)
         self._report_losses(reading)
-        if _position(source) != position:
-            source.stepped = status.st_mtime - (0 if reading.arrival else _idle_s(source.attempts[-1]))
+        if changes.position(source) != position:
+            source.stepped = status.st_mtime - (0 if reading.arrival else changes.idle_s(source.attempts[-1]))
             was_caught_up = not (was_new or self.again or source.size > offset + (1 << 20))
             source.seen_advancing |= was_caught_up or bool(reading.arrival)
-        self.news |= _substance(source) != before or bool(reading.rows or reading.events)
+        self.news |= changes.substance(source) != before or bool(reading.rows or reading.events)
         self.dirty |= self.news or source.cursor.offset != offset or formats != (source.state and source.state.formats)
         source.inode, source.size, source.modified = status.st_ino, status.st_size, status.st_mtime
         source.truncated = stream.truncated
@@ -233,18 +231,11 @@ class Follower:
         return stored + sum(map(len, reading.rows)) + len(reading.source.open_rows)
 
     def _report_losses(self, reading: Reading) -> None:
-        """Say so if reading a log again, with other formats, has given less than was stored."""
         source = reading.source
-        if source.id not in self._yields or source.cursor.offset < self._yields[source.id][0]:
+        if source.id not in self._yields or source.cursor.offset < self._yields[source.id].offset:
             return
-        _, rows, metrics = self._yields.pop(source.id)
-        now, gone = self._row_count(reading), [name for name in metrics if name not in source.metrics]
-        losses = [f"{now:,} rows in place of {rows:,}"] * (now < rows) + [f"no {', '.join(gone[:5])}"] * bool(gone)
-        if losses:
-            self.notes.append(
-                f"{source.path} was read again, since its formats have changed, and now gives {' and '.join(losses)}; "
-                "give the earlier formats to get them back."
-            )
+        if note := changes.losses(source, self._yields.pop(source.id), self._row_count(reading)):
+            self.notes.append(note)
 
     def _live_from(self, source: Source, stream: Stream) -> int | None:
         """Lines get their time of arrival only if we were watching when they came."""
@@ -390,19 +381,3 @@ class Follower:
             run.manifest.parts.append(part)
             run.unsaved[name] = table
         return run
-
-
-def _idle_s(record: AttemptRecord) -> float:
-    """How long the log went on after its last step."""
-    return max((record.end.time or 0) - record.steps.last_time, 0) / 1e6 if record.steps.last_time else 0
-
-
-def _position(source: Source) -> tuple[int, int] | None:
-    position = source.attempts[-1].steps.position if source.attempts else None
-    return None if position is None else (len(source.attempts), position)
-
-
-def _substance(source: Source) -> str:
-    """What a viewer would notice of a source's open end. It is text, since NaN does not equal itself."""
-    last = [(replace(one, end=replace(one.end, time=0), config={}), len(one.config)) for one in source.attempts[-1:]]
-    return repr((source.open_rows, source.open_events, len(source.attempts), last))

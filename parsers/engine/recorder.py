@@ -1,13 +1,14 @@
-"""The `log` argument of every rule: all that a format can ask about the attempt, and all that it can report."""
+"""The `log` argument of every rule: all that a format can report, on top of the questions that it can ask."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from parsers.engine import flat_view
 from parsers.engine.attempt import Checkpoint
 from parsers.engine.ledger import MAX_METRICS, Ledger, is_stored
+from parsers.engine.questions import Questions
 from parsers.engine.traits import Level, Traits
 from parsers.model.config import storable
 from parsers.model.masking import excerpt
@@ -41,88 +42,13 @@ def _checkpoint(line: Line, step: float | None, folder: str | None) -> Checkpoin
     return Checkpoint(line.kept(), _count(step), excerpt(str(folder)) if folder else None)
 
 
-class Recorder:
+class Recorder(Questions):
     def __init__(self, reset_formats: Callable[[], None], hints: dict[str, Any], ledger: Ledger | None = None) -> None:
         self._ledger, self.reset_formats = ledger or Ledger(hints), reset_formats
-        self.format = Traits()  # the format whose rule is running
+        self.format = Traits()
         self.reported = False
         # Unlike a format's state, these outlast the attempt, and `read_again` takes them back to the first line.
         self.hints = hints
-
-    # What is known of the attempt
-
-    @property
-    def config(self) -> Mapping[str, Any]:
-        return self._ledger.attempt.config
-
-    @property
-    def row(self) -> Mapping[str, float]:
-        """The latest row; empty if there is none."""
-        return self._ledger.attempt.rows.open or {}
-
-    @property
-    def first_step(self) -> int | None:
-        return self._ledger.attempt.count.first
-
-    @property
-    def last_step(self) -> int | None:
-        return self._ledger.attempt.count.last
-
-    @property
-    def position(self) -> int | None:
-        """The step that the job has reached, by its rows or its bar."""
-        return self._ledger.attempt.count.position
-
-    @property
-    def loaded_step(self) -> int | None:
-        return self._ledger.attempt.checkpoints.loaded
-
-    @property
-    def unfinished_save(self) -> Checkpoint | None:
-        return self._ledger.attempt.checkpoints.unfinished_save
-
-    @property
-    def numbered_by(self) -> str:
-        """The name of the format whose steps make the rows; empty before any."""
-        return self._ledger.attempt.owner.numbered_by
-
-    @property
-    def numbering_level(self) -> int:
-        return self._ledger.attempt.owner.level
-
-    @property
-    def clues(self) -> Sequence[Clue]:
-        return self._ledger.attempt.suspects.clues
-
-    @property
-    def has_begun(self) -> bool:
-        return self.last_step is not None or self._ledger.attempt.count.held_back
-
-    @property
-    def has_failed(self) -> bool:
-        return self._ledger.attempt.suspects.has_failed
-
-    @property
-    def has_finished(self) -> bool:
-        return self._ledger.attempt.finished
-
-    @property
-    def has_loaded(self) -> bool:
-        return any(key.kind == "checkpoint_loaded" for key in self._ledger.attempt.recent_events)
-
-    @property
-    def is_resuming(self) -> bool:
-        """Whether a checkpoint was loaded after the latest step."""
-        return self._ledger.attempt.checkpoints.late_load is not None
-
-    def would_restart(self, line: Line, step: int, values: Values) -> bool:
-        """Whether `step` would begin a new attempt for this."""
-        behind = self.last_step is not None and step <= self.last_step
-        return behind and self._ledger.attempt.is_restart(line, step, values, every_rank=self.format.every_rank)
-
-    @property
-    def has_gone_nan(self) -> bool:
-        return self._ledger.attempt.nan.since is not None
 
     # Rows
 

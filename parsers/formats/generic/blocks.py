@@ -47,6 +47,8 @@ class Blocks(Steps):
         sureness = 1 + ("_total" in values) + bool(reading.trainer) if re.search(_HEADER, line.text) else 0
         if self.block and sureness < self.block.sureness and (self.reads_blocks or self.block.sureness > 1):
             return False
+        if sureness:  # whatever else looks like a pair is the logger's heading
+            values = {name: value for name, value in values.items() if name in ("step", "_total", "epoch")}
         ranks = {name: int(rank) for name, rank in reading.ranks.items() if name in values}
         trainer, reach = reading.trainer.name if reading.trainer else "", _LONGEST_BLOCK if sureness else 1
         self.block = Block(line.kept(), values, ranks, trainer, sureness, line.number + reach)
