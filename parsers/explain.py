@@ -14,7 +14,7 @@ from parsers.model.records import Batch
 from parsers.model.schema import Row
 from parsers.text.lines import Line
 
-NUMBERS = re.compile(r"(?<![A-Za-z\d.])[-+]?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?")
+NUMBERS = re.compile(r"(?<![A-Za-z\d.])[-+]?(?:\d+(?:(?:,\d{3})++(?!,?\d))?(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d\d?(?!\d))?")
 _KEPT_LINES, _KEPT_LENGTH, _MOST_LAYOUTS = 12, 2000, 20_000
 _BOOKKEEPING = ("line", "offset", "flags", "timestamp")
 

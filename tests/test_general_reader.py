@@ -7,6 +7,7 @@ from support import cli, column, header, steps, store_logs, write
 
 from hub.analysis.summary import summarise
 from hub.errors import FormatLacking
+from hub.ingest.explain import explain_log
 from hub.ingest.format_choice import FormatChoice
 from hub.ingest.once import ingest, read_log
 from hub.plain import records
@@ -70,6 +71,11 @@ LINES = {
     "Batch 100 of 500. Loss: 0.5": {"step": 100, "extra": {}},
     "当前步数: 100, 当前损失: 2.25": {"step": 100, "loss": 2.25},
     "Loss: 2.25 | LR: 0.001:  50%|#####     | 50/100 [00:10<00:10,  5.00it/s]": {"step": 50, "loss": 2.25, "lr": 0.001},
+    "step 1.5k | loss 2": {"step": 1500},
+    "[1/3][100/100] Loss: 3\n[2/3][10/100] Loss: 2": {"step": 110, "epoch": 2},
+    "[1,  2000] loss: 2.25": {"step": 2000, "epoch": 1},
+    "Episode 7 | steps 143 | reward 1.5 | loss 0.25": {"step": 7},
+    "Epoch 3/9\ntrain Loss: 0.5 Acc: 0.75\nval Loss: 0.25 Acc: 0.5": {"step": 3, "loss": 0.5, "eval_loss": 0.25},
     "step 5 loss 2\nstep 5 grad_norm 1.5": {"grad_norm": 1.5},
 }
 
@@ -236,3 +242,81 @@ def test_a_count_that_starts_again_after_word_of_an_epoch(parse, before, after):
 
 def test_a_rerun_that_speaks_of_the_same_epoch_is_a_restart(parse):
     assert column(parse(2 * ("Starting epoch 1\n" + own(1, 5))), "attempt") == [2] * 5
+
+
+SAMPLE = "[generation] Step {}: revenue = 100, cost = 120, loss = 20\n"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "Training complete\n" + SAMPLE.format(1),
+        "Training complete\nFinal result at step 80: loss 3.1\n",
+        SAMPLE.format(1) + SAMPLE.format(2),
+        "Evaluating...\n" + own(1, 50, "batch {0}/50 | loss 9.1"),
+    ],
+)
+def test_strays_at_the_end_replace_nothing(parse, ending):
+    run = parse(own(1, 100) + ending)
+    assert column(run, "step", superseded=True) == list(range(1, 101)) and "did not fit" in warnings(run)[0]
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "Not saving checkpoint: val loss did not improve",
+        "Will save model every 500 steps",
+        "The doctor saved the state from ruin.",
+        "Training over 8 GPUs",
+        "Warmup training done",
+        "he finished training the dog",
+        "No checkpoint to resume from",
+        "Restoring weights from /ck/step_20.pt for comparison",
+    ],
+)
+def test_a_remark_is_no_event(parse, remark):
+    run = parse(own(10, 70, every=10) + remark + "\n" + own(80, 90, every=10))
+    assert (events(run), len(run.rows())) == ([], 9)
+
+
+def epochs(first, last, layout="Epoch [{}/4], Step [{}/60], Loss: 2.5", start=10):
+    return "".join(
+        layout.format(e, n) + "\n" for e in range(first, last + 1) for n in range(start if e == first else 10, 61, 10)
+    )
+
+
+def test_a_resume_that_counts_within_its_epoch(parse):
+    run = parse(epochs(1, 3) + "Killed\nResuming from /ck/epoch_3_step_30.pt\n" + epochs(3, 4, start=40))
+    assert column(run, "step") == list(range(10, 241, 10)) and run.attempts[1].record.start.loaded == 150
+
+
+def test_a_log_that_begins_in_a_later_epoch(parse):
+    run = parse(epochs(3, 4))
+    assert column(run, "step") == list(range(130, 241, 10)) and "step" in run.estimated
+    known = parse(epochs(3, 3, "Epoch(train) [{}][{}/60]  loss: 2.5"))
+    assert column(known, "step")[0] == 130 and "step" not in known.estimated
+
+
+def test_a_validation_above_a_blocks_loss_is_that_steps(parse):
+    block = "==== Step {}/9 ====\n{}  • Loss: 0.5\n"
+    run = parse(block.format(1, "") + block.format(2, "  • Validation loss: 0.75\n"))
+    assert (column(run, "loss"), column(run, "eval_loss")) == ([0.5, 0.5], [None, 0.75])
+
+
+def test_a_shorter_bar_between_the_epochs_gives_no_steps(parse):
+    epoch = "".join(frame(n, f"loss={9 - n / 10}", total, "") for total in (20, 5) for n in range(1, total + 1))
+    assert column(parse(epoch + "\n" + epoch), "step") == list(range(1, 41))
+
+
+@pytest.mark.parametrize("text", ["[1/10] host a: packet loss: 1%", "batch 1 processed, reward_points=15"])
+def test_other_programs_give_no_rows(parse, text):
+    assert len(parse(text + "\n").rows()) == 0
+
+
+@pytest.mark.parametrize(
+    "layout", ["{0},10{0},7.9025", "tick {0} commit 4e812 cost 2.5", "tick {0} cost 2.5 at 2025-03-01 10:00:00"]
+)
+def test_a_draft_reads_the_steps_of_its_log(tmp_path, layout):
+    log = write(tmp_path / "a.log", own(1, 9, layout))
+    draft = write(tmp_path / "mine.toml", explain_log(str(log), FormatChoice()).draft)
+    assert column(read_log([str(log)], FormatChoice.load(None, [draft])), "step") == list(range(1, 10))

@@ -9,7 +9,6 @@ from parsers.model.schema import COLUMNS, METRICS
 from parsers.text.stamps import last_stamp
 
 _KEY = re.compile(r"([A-Za-z][A-Za-z_]*)\W*$")
-_COUNT, _VALUE = r"[\d,]+", r"[-+.,\deE]+|nan|inf"
 
 
 def draft_format(lines: Lines) -> str | None:
@@ -25,8 +24,8 @@ def draft_format(lines: Lines) -> str | None:
         between = texts[0][done : number.start()]
         is_total = index == step + 1 and between.strip() == "/"
         name = "step" if index == step else "total_steps" if is_total else _name(between, index, expected)
-        pattern += f"{_literal(between)}(?P<{name}>{_COUNT if index == step or is_total else _VALUE})"
-        expected[name], done = json.loads(f"{float(number[0].replace(',', '')):.12g}"), number.end()
+        pattern += f"{_literal(between)}(?P<{name}>{_pattern(number[0], index == step or is_total)})"
+        expected[name], done = json.loads(f"{float(number[0].replace(',', '')[:40]):.12g}"), number.end()
     pairs = ", ".join(f"{name} = {value}" for name, value in expected.items())
     return (
         f'[[format]]\nname = "mine"\npattern = {_toml(pattern)}\n'
@@ -34,9 +33,14 @@ def draft_format(lines: Lines) -> str | None:
     )
 
 
+def _pattern(number: str, is_count: bool) -> str:
+    comma = "," * ("," in number)
+    return rf"[\d{comma}]+" if is_count else rf"[-+.{comma}\deE]+|nan|inf"
+
+
 def _after_stamp(text: str) -> str:
-    stamp = last_stamp(text, 100)
-    return (text[stamp.end() :] if stamp else text).strip()
+    stamp = last_stamp(text, 60)
+    return (text[stamp.end() :] if stamp and not NUMBERS.search(text, 0, stamp.start()) else text).strip()
 
 
 def _counts_up(column: tuple[str, ...]) -> bool:

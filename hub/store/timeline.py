@@ -33,7 +33,7 @@ class RunAttempt:
     floor: int = -1
     cutoff: int = UNBOUNDED
     stage: int = 1  # pretraining and then fine-tuning in one log are two
-    redone_after: int = UNBOUNDED  # the cutoff within its own stage
+    redone_after: int = UNBOUNDED  # later steps were run again; `cutoff` also hides all of an earlier stage
 
 
 def build_timeline(sources: list[Source], facts: Config) -> list[RunAttempt]:

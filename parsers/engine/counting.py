@@ -125,7 +125,7 @@ class BarCounter(Format):
         step = self.bar_step(line, epoch, first_epoch)
         numbers_itself = "_own_step" in values
         if self.counts_first is None:
-            is_round = frame.count == 1 or frame.count % 5 == 0
+            is_round = frame.count == 1 or frame.count % 5 == 0  # scripts log at round steps
             self.counts_first = is_round and frame.timed and not is_new and not numbers_itself
         if self.counts_first:
             # A full bar is drawn once more as it closes.

@@ -3,8 +3,9 @@
 import math
 import re
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
-from parsers.formats.generic.course import step_line
+from parsers.formats.generic.course import StepLine, step_line
 from parsers.formats.generic.keys import Loss, is_evaluation
 from parsers.formats.generic.line import Reading, read_line
 from parsers.formats.generic.steps import Steps
@@ -21,14 +22,28 @@ _LONGEST_BLOCK = 2000  # lines
 _AS_PRINTED = Trainer("", "", "", [])  # a block's keys keep their spaces, whoever printed it
 
 
+class Header(IntEnum):
+    """How surely a line with a count heads a block."""
+
+    MERE_MENTION = 0  # it says more than its count, and heads only the lines that adjoin it
+    COUNT = 1
+    WITH_TOTAL = 2
+    TRAINERS_OWN = 3
+
+
+def _kind_of_header(line: Line, values: Values, reading: Reading) -> Header:
+    if not re.search(_HEADER, line.text):
+        return Header.MERE_MENTION
+    return Header.TRAINERS_OWN if reading.trainer else Header.WITH_TOTAL if "_total" in values else Header.COUNT
+
+
 @dataclass
 class Block:
     line: Line
     values: Values  # until they make a row
     ranks: dict[str, int]
     trainer: str
-    # How surely the header is one. With 0 it says more than its count, and heads only the lines that adjoin it.
-    sureness: int
+    sureness: Header
     last_line: int  # that may still belong to it
     has_row: bool = False
 
@@ -36,7 +51,6 @@ class Block:
 @dataclass
 class Blocks(Steps):
     block: Block | None = None
-    headed: int | None = None  # the epoch that a line of its own announced
 
     @property
     def reads_blocks(self) -> bool:
@@ -44,15 +58,15 @@ class Blocks(Steps):
 
     def open_block(self, line: Line, values: Values, reading: Reading) -> bool:
         """A model's printed answers say `Step 1:` too, so a header never gives way to a less sure one."""
-        sureness = 1 + ("_total" in values) + bool(reading.trainer) if re.search(_HEADER, line.text) else 0
-        if self.block and sureness < self.block.sureness and (self.reads_blocks or self.block.sureness > 1):
+        sureness = _kind_of_header(line, values, reading)
+        if self.block and sureness < self.block.sureness and (self.reads_blocks or self.block.sureness > Header.COUNT):
             return False
         if sureness:  # whatever else looks like a pair is the logger's heading
             values = {name: value for name, value in values.items() if name in ("step", "_total", "epoch")}
         ranks = {name: int(rank) for name, rank in reading.ranks.items() if name in values}
         trainer, reach = reading.trainer.name if reading.trainer else "", _LONGEST_BLOCK if sureness else 1
         self.block = Block(line.kept(), values, ranks, trainer, sureness, line.number + reach)
-        return sureness > 0
+        return sureness > Header.MERE_MENTION
 
     @rule(("  ", "\t", "•", "- ", "* "), _PAIR, fallback=True)
     def pair(self, log: Recorder, line: Line, match: re.Match[str]) -> bool:
@@ -72,15 +86,19 @@ class Blocks(Steps):
         block.last_line = max(block.last_line, line.number + 1)
         if all(map(is_evaluation, values)) or ("eval_loss" in values and "loss" not in values):
             if is_its_own := bool(block.sureness and self.reads_blocks):
-                log.evaluate(line, values)
+                step = 0 if block.has_row else self.step_of(log, self._step_line(block, trainer))
+                log.evaluate(line, values, step if step > (log.last_step or 0) else None)
             return is_its_own
         self._gather(log, block, line, values, reading)
         has_loss = "loss" in values and (block.ranks["loss"] < Loss.UNKNOWN or len(values) > 1)
-        if not block.has_row and (has_loss or (reading.has_reward and block.sureness > 1)):
-            named = Reading(ranks=block.ranks, trainer=trainer if block.trainer else None)
-            self.offer(log, step_line(block.line, block.values, named, self.headed)._replace(in_block=True))
+        if not block.has_row and (has_loss or (reading.has_reward and block.sureness > Header.COUNT)):
+            self.offer(log, self._step_line(block, trainer))
             self.block = replace(block, values={}, has_row=True)
         return block.has_row or self.block is not block or self.reads_blocks
+
+    def _step_line(self, block: Block, trainer: Trainer) -> StepLine:
+        reading = Reading(ranks=block.ranks, trainer=trainer if block.trainer else None)
+        return step_line(block.line, block.values, reading, self.heading_epoch)._replace(in_block=True)
 
     def _gather(self, log: Recorder, block: Block, line: Line, values: Values, reading: Reading) -> None:
         """The first value of a name stands, unless a later one has a better key."""
@@ -91,5 +109,5 @@ class Blocks(Steps):
             log.attach(line, better, replace=True)
             log.attach(line, values)
         else:
-            waiting = self.course.held.values if block.has_row and self.course.held else block.values
-            waiting |= values | waiting | better
+            waiting = self.course.held[-1].values if block.has_row and self.course.held else block.values
+            waiting.update({name: value for name, value in values.items() if name not in waiting} | better)

@@ -23,6 +23,7 @@ class StepLine(NamedTuple):
     counter: int  # the rank of its counter's key
     loss: int  # and of its loss's
     trainer: str
+    epochs_from_1: bool
     bare_time: bool
     time_has_unit: bool
     in_block: bool = False  # its later lines may bring more names
@@ -39,6 +40,15 @@ class StepLine(NamedTuple):
         if self.in_block or other.in_block:
             return self.in_block == other.in_block
         return len(self.names & other.names) >= 0.7 * len(self.names | other.names)
+
+    def is_same_loop(self, other: "StepLine") -> bool:
+        return self.is_like(other) and self.total == other.total
+
+    def is_copy_of(self, other: "StepLine") -> bool:
+        return self.is_like(other) and (self.epoch, self.printed) == (other.epoch, other.printed)
+
+    def kept(self) -> "StepLine":
+        return self._replace(line=self.line.kept())
 
     def has_better_loss(self, other: "StepLine") -> bool:
         """nanoGPT prints an estimate of the training loss beside the validation loss, and then the step's own."""
@@ -60,6 +70,7 @@ def step_line(line: Line, values: Values, reading: Reading, headed: int | None) 
         int(reading.ranks["step"]),
         int(reading.ranks.get("loss", Loss.POLICY)),
         reading.trainer.name if reading.trainer else "",
+        bool(reading.trainer and reading.trainer.epochs_from_1),
         reading.has_bare_time,
         reading.time_has_unit,
     )
@@ -69,7 +80,7 @@ def step_line(line: Line, values: Values, reading: Reading, headed: int | None) 
 class Course:
     latest: StepLine | None = None  # that made a row
     gap: int = 0  # the steps between the last two rows
-    held: StepLine | None = None  # it does not fit, so the next line decides
+    held: list[StepLine] = field(default_factory=list)  # they do not fit, so the next lines decide
 
     def is_leap(self, ahead: int) -> bool:
         return bool(self.gap) and ahead > _LONGEST_LEAP * self.gap
@@ -86,7 +97,7 @@ class BareTimes:
         return 0 < len(self.seen) < _SAMPLED
 
     @property
-    def may_be_an_intervals(self) -> bool:
+    def may_span_steps(self) -> bool:
         """The lines skip steps, and no clock tells how long a step takes."""
         return len(self.seen) > 1 and self.seen[-1][2] is None and self.seen[-1][0] - self.seen[-2][0] > 1
 

@@ -2,23 +2,29 @@
 
 import re
 
+# A line that denies or foretells an event does not report it.
+_TRULY = r"(?i)^(?!.{0,200}?(?:\b(?:no|not|without|skip\w*|will|would|until|if|every|failed|unable|warm-?up)\b|n't))"
+_CHECKPOINT = r"(?:checkpoints?|ckpt|model|modules|(?:train\w*|optimizer) state)"
+
 SAVE_NEEDLES = ("sav", "writing", "global_step_folder", "保存")
 SAVE = (
-    r"(?i)(?:\b(?P<begins>saving|writing)|\bsaved?)\b.{0,40}?\b(?:checkpoints?|ckpt|model|state)(?![a-z=])"
-    r"|\b(?:checkpoint|ckpt|model|state|modules)\b.{0,40}?\bsaved\b|local_global_step_folder: "
-    r"|保存.{0,10}(?:模型|检查点)"
+    rf"{_TRULY}.{{0,300}}?(?:(?:\b(?P<begins>saving|writing)|\bsaved?)\b.{{0,40}}?\b{_CHECKPOINT}(?![a-z=])"
+    rf"|\b{_CHECKPOINT}\b.{{0,40}}?\bsaved\b|local_global_step_folder: |保存.{{0,10}}(?:模型|检查点))"
 )
 LOAD_NEEDLES = ("resum", "restor", "load", "Setting global step", "跳过前")
 LOAD = (
-    r"(?i)(?P<resumes>\bresum(?:ing|ed|e)\b(?: \w+){0,2} (?:from|at|epoch)\b|\brestor(?:ing|ed) (?:\w+ ){0,3}from\b"
-    r"|\btrain state reloaded|Setting global step to|跳过前\d+个step)"
-    r"|\bload(?:ing|ed) (?:the )?(?:checkpoint|weights)\b(?! shards)"
+    rf"{_TRULY}.{{0,300}}?(?:(?P<resumes>\bresum(?:ing|ed|e)\b(?: \w+){{0,2}} (?:from|at|epoch)\b"
+    r"|\brestor(?:ing|ed) (?:\w+ ){0,3}from\b|\btrain state reloaded|Setting global step to|跳过前\d+个step)"
+    r"|\bload(?:ing|ed) (?:the )?(?:checkpoint|weights)\b(?! shards))"
 )
 FINISH_NEEDLES = ("training", "Final ", "Max number", "total average", "训练完成", "训练结束")
 FINISH = (
-    r"(?i)^(?!.{0,300}\bepoch \d).{0,200}?(?:training (?:is |has |has been )?(?:completed?|finished|done|over|ended)\b"
-    r"|\b(?:done|finished|completed|end of) training\b|Final (?:validation metrics:|evaluation \|)"
-    r"|Max number of steps has been reached|total average iteration time|训练(?:完成|结束))"
+    rf"{_TRULY}(?!.{{0,300}}\bepoch \d).{{0,200}}?(?:"
+    r"(?:training (?:is |has |has been )?(?:completed?|finished|done|over|ended)"
+    r"|\b(?:done|finished|completed) training)"
+    r"(?= ?(?:$|[^\w\s])| (?:in|after|at|successfully)\b)"
+    r"|Final (?:validation metrics:|evaluation \|)|Max number of steps has been reached|total average iteration time"
+    r"|训练(?:完成|结束))"
 )
 _STEP = re.compile(
     r"(?i)(?:step|iter(?:ation)?|checkpoint|ckpt)[ _:=-]{1,2}(?:to )?(\d{1,12})(?!\d)|(\d{1,12}) iterations"

@@ -44,7 +44,9 @@ def _each(value: str, words: str) -> dict[str, str]:
 
 _EVALUATION = _set("val valid validation validate validating eval evaluation evaluating dev 验证")
 _TEST = _set("test testing 测试")
-_FILLERS = _set("train training trn tr cur curr current at with the metrics metric stats charts perf info 训练 当前")
+_FILLERS = _set(
+    "train training trn tr cur curr current at with the completed metrics metric stats charts perf info 训练 当前"
+)
 _MEANS = _set("avg ave average mean running smoothed smooth ema 平均")
 _SYNONYMS = {
     **_each("loss", "losses 损失"),
@@ -71,7 +73,7 @@ _LOSS_KINDS = {
 _NO_LOSS = _set(
     "z zloss aux auxiliary entropy ent kl value vf critic reg balance balancing lb router best min max lowest std var "
     "prev previous last initial abnormal weight coef coeff factor scale scaling scaler time ms type mask delta diff "
-    "change threshold target tokens num ratio improvement"
+    "change threshold target tokens num ratio improvement packet stop"
 )
 _NO_COUNTER = _set(
     "time timing per s ms tokens samples loss max min num warmup best last start next save first accum accumulation "
@@ -79,8 +81,9 @@ _NO_COUNTER = _set(
 )
 _COUNTERS = {
     **dict.fromkeys(("global step", "global steps", "num updates", "global iter", "optimizer step"), Counter.GLOBAL),
-    **dict.fromkeys(("step", "steps", "step num", "step id"), Counter.STEP),
-    **dict.fromkeys(("iter", "iter num", "update", "updates"), Counter.ITERATION),
+    **dict.fromkeys(("step", "step num", "step id"), Counter.STEP),
+    "episode": Counter.NAMED_STEP,  # whose `steps` are its length
+    **dict.fromkeys(("steps", "iter", "iter num", "update", "updates"), Counter.ITERATION),
     **dict.fromkeys(("batch", "batch idx", "micro step"), Counter.BATCH),
 }
 # In these, `step` also stands for an iteration or a batch, and `gpu` is left out.

@@ -20,10 +20,10 @@ from parsers.formats.generic.trainers import Trainer, trainer_of
 from parsers.plugin import CELL, ITEM, METRICS, NUMBER, TOTAL, Field, Slot, extra_field, split_unit
 
 Span = tuple[int, int]
-# What runs on into a key: the end of a logger's heading, as in `__main__ - INFO - step`, or a mean in brackets.
+# Words before a key that are no part of it: a logger's heading, as in `__main__ - INFO - step`, or a mean in brackets.
 _HEADING = re.compile(r"^(?:.* )?(?:[->=#*•]+|INFO|DEBUG|\S+\.py|__\w+|\(?[^\s(]*\d[^\s(]*\)|[^\w\s(]+) (?=\S)|^\(")
-# Before the loss and its step, these show that the line only speaks of them.
-_ONLY_SPEAKS = re.compile(
+# Before the loss and its step, these mark a warning, a traceback, source code, settings or a remark: no step line.
+_NO_STEP_LINE = re.compile(
     r"""(?:Warning|Exception|(?<! )Error|Error(?![:= ]+[-\d.]))\b|\bWARN|\bERROR\b|File "|(?<![>\[.])\.{4}| --[a-z]"""
     r"|(?:Namespace|Config|Arguments)\("
     r"|^ {4,}\S+ = |^ +\{\x22|^wandb: |(?i:\b(?:best|sav(?:ed|ing)|load(?:ed|ing)|resum\w+|improved)\b(?=.*loss))"
@@ -50,6 +50,12 @@ _NUMBER_THEN_UNIT = re.compile(
 )
 _BRACE = re.compile(r"""(?:['"](?P<key>[^'"]{1,100})['"]: {0,4}|(?<!\w)(?P<name>\w{1,40})=)?\{|\}""")
 _MOST_NESTED = 32
+_IN_SIGN = (0, 0)  # the place of a key that is a group's name in a pattern, and not in the line
+_MULTIPLES = ("k", "K", "M")
+_EPOCH_AND_COUNT = re.compile(  # `[1/3][10/100]` or `[1,  2000]`
+    r"(?:^|(?<= ))\[(?P<epoch>\d{1,9})(?:/\d{1,9}\] ?\[ {0,9}(?=\d+/)|, {1,9})"
+    r"(?P<step>\d{1,12})(?:/(?P<of>\d{1,12}))?\](?=\s{0,9}(?i:loss))"
+)
 
 
 class Cell(NamedTuple):
@@ -84,7 +90,10 @@ def read_line(text: str, hidden: Span = (0, 0), trainer: Trainer | None = None) 
     text = text[: hidden[0]] + "|" * (hidden[1] - hidden[0]) + text[hidden[1] :]
     text = _SOURCE_PLACE.sub(lambda found: "|" * len(found[0]), text, count=1)
     groups = [name for name, found in sign.groupdict().items() if found] if sign else []
-    cells = [Cell(name, None, sign.span(name), (0, 0)) for name in groups if sign] + _with_units(text, _cells(text))
+    cells = [Cell(name, None, sign.span(name), _IN_SIGN) for name in groups if sign] + _with_units(text, _cells(text))
+    if counts := _EPOCH_AND_COUNT.search(text[:500]):
+        total = counts.span("of") if counts["of"] else None
+        cells += [Cell(name, None, counts.span(name), counts.span(name), total) for name in ("epoch", "step")]
     known = {cell: found for cell in cells if (found := _meaning_of(cell, trainer))}
     best = _best(text, known)
     if "step" not in best and (count := _bare_count(text, {cell.value for cell in known})):
@@ -92,7 +101,7 @@ def read_line(text: str, hidden: Span = (0, 0), trainer: Trainer | None = None) 
         cells = [cell for cell in cells if cell.value != count.value]
     _drop_unsure_loss(best, known)
     cited = [cell.value[0] for name, cell in best.items() if name in ("step", "loss", "eval_loss")]
-    veto = _ONLY_SPEAKS.search(text)
+    veto = _NO_STEP_LINE.search(text)
     if (veto and veto.start() < max(cited, default=len(text))) or _SETTINGS.search(text):
         return Reading()
     phase = _phase(text, best, cells)
@@ -109,19 +118,23 @@ def read_line(text: str, hidden: Span = (0, 0), trainer: Trainer | None = None) 
     for cell in cells:
         found = known.get(cell)
         # A loss that was chosen among others stays under its own name too, which says which one it is.
-        if not found or (found.name == "loss" and found.rank >= Loss.POLICY) or not (cell in taken or _is_inner(found)):
+        if (
+            not found
+            or (found.name == "loss" and found.rank >= Loss.POLICY)
+            or not (cell in taken or _is_never_extra(found))
+        ):
             reading.slots += _extra(cell, as_printed=trainer is not None)
             reading.has_reward |= is_reward(cell.key) and not is_evaluation(cell.key)
     return reading
 
 
-def _is_inner(found: Meaning) -> bool:
+def _is_never_extra(found: Meaning) -> bool:
     return found.name in ("step", "") or found.name[0] == "_"
 
 
 def _meaning_of(cell: Cell, trainer: Trainer | None) -> Meaning | None:
-    if cell.place == (0, 0):
-        return Meaning(cell.key, -1)  # a group of the trainer's sign
+    if cell.place == _IN_SIGN:
+        return Meaning(cell.key, -1)
     key = split_unit(cell.key, cell.unit)[0]
     return (trainer.meaning(key.removeprefix("Train ")) if trainer else None) or meaning(key)
 
@@ -189,7 +202,7 @@ def _with_units(text: str, cells: list[Cell]) -> list[Cell]:
 def _best(text: str, known: dict[Cell, Meaning]) -> dict[str, Cell]:
     best: dict[str, Cell] = {}
     for cell, found in sorted(known.items(), key=lambda pair: pair[1].rank):
-        if found.name and (found.name != "step" or _WHOLE.fullmatch(text, *cell.value)):
+        if found.name and (found.name != "step" or cell.unit in _MULTIPLES or _WHOLE.fullmatch(text, *cell.value)):
             best.setdefault(found.name, cell)
     return best
 
@@ -222,7 +235,8 @@ def _phase(text: str, best: dict[str, Cell], cells: list[Cell]) -> str:
 
 def _slots(cell: Cell, found: Meaning) -> list[Slot]:
     says_ms_twice = found.scale == 1e-3 and cell.unit == "ms"
-    unit = 1 if found.name == "step" or says_ms_twice else split_unit(cell.key, cell.unit)[1]
+    is_plain_count = found.name == "step" and cell.unit not in _MULTIPLES
+    unit = 1 if is_plain_count or says_ms_twice else split_unit(cell.key, cell.unit)[1]
     field = Field(found.name, found.scale * unit, steady=found.name in ("epoch", "_rank"), inverse=found.inverse)
     slot = Slot(field, *cell.value, cell.place)
     return [slot, Slot(TOTAL, *cell.of)] if found.name == "step" and cell.of else [slot]
@@ -230,7 +244,7 @@ def _slots(cell: Cell, found: Meaning) -> list[Slot]:
 
 def _extra(cell: Cell, *, as_printed: bool) -> list[Slot]:
     named = extra_field(cell.key, cell.unit)
-    if named is None or named.name == "printed_step" or (named.name in METRICS and meaning(cell.key)):
+    if named is None or named.name in ("printed_step", "cuda") or (named.name in METRICS and meaning(cell.key)):
         return []
     if as_printed and " " in cell.key and not cell.unit:
         named = Field(cell.key.removeprefix("Train "), named.scale)

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 from parsers.formats.generic import events
 from parsers.formats.generic.blocks import Blocks
 from parsers.formats.generic.course import step_line
-from parsers.formats.generic.keys import Loss, is_evaluation
+from parsers.formats.generic.keys import Counter, Loss, is_evaluation
 from parsers.formats.generic.line import Reading, read_line
+from parsers.formats.generic.steps import STRAY, Resume
 from parsers.formats.generic.trainers import trainers
+from parsers.formats.generic.validation import report_validation
 from parsers.plugin import (
     EPOCH_AS_STEP,
     SMOOTHED,
     BarCounter,
+    Frame,
     Level,
     Line,
     Recorder,
@@ -66,15 +69,21 @@ class Generic(Blocks, BarCounter):
             self.hear_of_epoch(line.text)
         has_count = 0 <= values.get("step", -1) < 1e15
         trains = "loss" in values or (reading.has_reward and not reading.is_evaluation and "eval_loss" not in values)
-        if trains and has_count:
+        # `[3/10] packet loss` and `batch 3, reward points` need not be of training at all.
+        is_doubtful = reading.ranks.get("loss", Loss.UNKNOWN) == Loss.UNKNOWN and not reading.trainer
+        if (
+            trains
+            and has_count
+            and not (is_doubtful and reading.ranks["step"] >= Counter.BATCH and "epoch" not in values)
+        ):
             self.block = None
-            self.offer(log, step_line(line, values, reading, self.headed))
+            self.offer(log, step_line(line, values, reading, self.heading_epoch))
         elif "step" not in values and self.add_to_block(log, line):
             return True
-        elif "loss" in values and "epoch" in values and "step" not in values and reading.ranks["loss"] < Loss.UNKNOWN:
-            self._epoch(log, line, values)
+        elif "loss" in values and "step" not in values and not is_doubtful and self._has_epoch(line, values):
+            self._epoch(log, line, {"epoch": self.heading_epoch or 0} | values)
         elif values.keys() & {"eval_loss", "test_loss"} and has_count == ("step" in values):
-            self.validation(log, line, values, reading)
+            report_validation(self, log, line, values, reading)
             return log.numbered_by == self.name
         elif has_count and log.numbered_by == self.name and _GARBLED.search(line.text):
             log.unreadable(line)
@@ -83,6 +92,9 @@ class Generic(Blocks, BarCounter):
     def _is_other_rank(self, values: Values) -> bool:
         self.rank = values.get("_rank") if self.rank is None and "loss" in values else self.rank
         return self.rank is not None and values.get("_rank", self.rank) != self.rank
+
+    def _has_epoch(self, line: Line, values: Values) -> bool:
+        return "epoch" in values or (self.heading_epoch is not None and "train" in line.text.lower())
 
     def _epoch(self, log: Recorder, line: Line, values: Values) -> None:
         if read_line(line.text).has_bare_time and "step_time_s" in values:
@@ -95,7 +107,7 @@ class Generic(Blocks, BarCounter):
 
     @rule("epoch", r"^[\W_]{0,80}+(?i:epoch) (\d{1,9})(?: ?/ ?\d{1,9})?[\W_]{0,80}+$", fallback=True)
     def heading(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
-        self.headed = int(match[1])
+        self.heading_epoch = int(match[1])
 
     @rule("epoch", r"(?i)\bepoch[ :=\[#]{1,4}\d", fallback=True)
     def mention(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
@@ -113,7 +125,7 @@ class Generic(Blocks, BarCounter):
             values["eval_loss"] = values.pop("val")
         if reading.is_evaluation or "eval_loss" in values or (others and all(map(is_evaluation, others))):
             if is_ours and others:
-                self.validation(log, line, values, reading)
+                report_validation(self, log, line, values, reading)
             return False
         if reading.has_bare_time:
             values.pop("step_time_s", None)
@@ -136,7 +148,13 @@ class Generic(Blocks, BarCounter):
             stated.pop("step_time_s", None)
         if "step" in stated and "loss" in stated and stated["step"] < 1e15 and not self.counts_first:
             self._stated_step(log, line, rate | stated, reading)
+        elif "loss" in stated and self._is_shorter_bar(log, frame):
+            log.problem(STRAY, line)
+            return True
         elif not self.course.latest:
+            if self.resume and "loss" in stated and not log.has_begun:
+                log.loaded(self.resume.line, None, self.resume.folder)
+            self.resume = None if "loss" in stated else self.resume
             label, first = _EPOCH_LABEL.search(frame.label), 0
             if label and "loss" in stated:
                 first = log.hints.setdefault("first epoch of a bar", int(bool(label[2]) or label[1] == "1"))
@@ -152,6 +170,11 @@ class Generic(Blocks, BarCounter):
             self.lingering = results or self.lingering
         return True
 
+    def _is_shorter_bar(self, log: Recorder, frame: Frame) -> bool:
+        """One that comes between the training's, and does not say what it is, is most likely a validation's."""
+        is_shorter = bool(self.taken) and 0 < (frame.total or 0) < 0.75 * self.bar_total
+        return is_shorter and not (log.has_failed or re.search(r"(?i)train|epoch", frame.label))
+
     @rule("Eval stage of", r"^Eval stage of", on="frame", secondary=True)
     def evaluation_bar(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         """OpenRLHF's shows the mean so far. Other such bars may show one batch's loss, so they are not read."""
@@ -161,14 +184,14 @@ class Generic(Blocks, BarCounter):
 
     def _stated_step(self, log: Recorder, line: Line, values: Values, reading: Reading) -> None:
         """The label or the postfix names the step. Such a bar is drawn again, stale, beside later counts."""
-        new, last = step_line(line, values, reading, self.headed), log.last_step
+        new, last = step_line(line, values, reading, self.heading_epoch), log.last_step
         step = self.step_of(log, new)
         starts_over = last is not None and step <= (log.first_step or 0) < last - 3 * self.course.gap
         if last is None or step > last or starts_over or self.course.held or not self.course.latest:
             self.offer(log, new)
             if "step_time_s" in values and "step_time_s" not in reading.ranks and log.numbered_by == self.name:
                 log.estimate("step_time_s", SMOOTHED)
-        elif step < last and (log.has_failed or log.is_resuming):
+        elif step < last and (log.has_failed or self.resume):
             self.offer(log, new)
 
     # Events
@@ -187,12 +210,12 @@ class Generic(Blocks, BarCounter):
     def load(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         """A load alone may be of a pretrained model, or of the best one for a test."""
         step, folder = events.checkpoint_in(line.text)
-        if log.numbered_by == self.name:
-            if match["resumes"] or (step and log.has_failed):
-                log.loaded(line, step, folder)
-        elif not log.has_begun and (match["resumes"] or step):
-            before = self.resume or (line, None, None)
-            self.resume = line.kept(), step or before[1], folder or before[2]
+        is_ours = log.numbered_by == self.name
+        if (match["resumes"] or step) and (is_ours or not log.has_begun):
+            before = self.resume or Resume(line, None, None)
+            self.resume = Resume(line.kept(), step or before.step, folder or before.folder)
+            if is_ours and log.has_failed:
+                self.restart(log, line)
 
     @rule(events.FINISH_NEEDLES, events.FINISH, fallback=True, secondary=True)
     def finish(self, log: Recorder, line: Line, match: re.Match[str]) -> None:

@@ -9,7 +9,7 @@ _ITEMS = Table(shape=ITEM)
 
 @dataclass
 class Rollouts(Format):
-    name = "generic"
+    name = "generic"  # its step lines are the general reader's, and these belong with them
     level = Level.SCRIPT
 
     began_at: int | None = None  # the last step before the latest rollout

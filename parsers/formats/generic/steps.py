@@ -1,152 +1,168 @@
-"""Makes rows of the general reader's step lines and validations, and keeps a stray line from rewinding the run."""
+"""Makes rows of the general reader's step lines, and keeps stray lines from rewinding the run."""
 
-import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from parsers.formats.generic.course import BareTimes, Course, StepLine
-from parsers.formats.generic.keys import Loss, is_evaluation
-from parsers.formats.generic.line import Reading
-from parsers.plugin import METRICS, STAGE, EpochCounter, Level, Line, Recorder, Values
+from parsers.formats.generic.epochs import FIRST_EPOCH, Epochs
+from parsers.formats.generic.keys import Counter, Loss
+from parsers.plugin import STAGE, Level, Line, Recorder, Values
 
 STRAY = "read like a step but did not fit the steps around, and gave no row"
 _BARE_TIME = "the line's `time`, taken to be one step's and not the interval's"
-_NO_STEP_TIME, _ASIDES = "time is no step's", "layouts that interrupt the steps"
-_EPOCH = re.compile(r"(?i)\bepoch[ :=\[#]{1,4}(\d{1,9})")
+_NO_STEP_TIME, _OTHER_LOOPS, _INTERRUPTED = "time is no step's", "layouts of other loops", "interrupted"  # hints
 _NEW_START_S = 60  # a step that comes again so much later is no other rank's
+# Lines that must agree before the count moves to them: of the usual layout, and of another.
+_LINES_FOR_RESTART, _LINES_FOR_STAGE = 2, 8
+
+
+class Resume(NamedTuple):
+    line: Line
+    step: int | None
+    folder: str | None
 
 
 @dataclass
-class Steps(EpochCounter):
+class Steps(Epochs):
     course: Course = field(default_factory=Course)
     times: BareTimes = field(default_factory=BareTimes)
-    renames_time: bool = False
-    resume: tuple[Line, int | None, str | None] | None = None  # before the first step
+    time_is_extra: bool = False
+    resume: Resume | None = None  # the next step line shows whether it was one, and what its step counts
     # A validation with no step, which waits for the next row if the script validates before its steps.
     waiting: tuple[Line, Values] | None = None
     validates_first: bool = False
-    # For lines that name no epoch: the latest that another line spoke of, and how often the count began anew after one.
-    spoken_epoch: int | None = None
-    is_between_epochs: bool = False
-    implied_epoch: int | None = None
 
     def steady(self) -> bool:
-        return (
-            not (self.course.held or self.times.is_open or self.renames_time or self.waiting or self.is_between_epochs)
-            and super().steady()
-        )
+        awaits = self.course.held or self.times.is_open or self.waiting or self.resume or self.is_between_epochs
+        return not (awaits or self.time_is_extra) and super().steady()
 
     def offer(self, log: Recorder, new: StepLine) -> None:
-        """Make a row of the line, unless it would upset the count: then the next line must bear it out."""
+        """Make a row of the line. One that does not fit the count is held until the next lines agree with it."""
         if log.numbering_level > Level.SCRIPT:
             return
-        new = new if new.epoch is not None else self._with_implied_epoch(log, new)
-        if new.layout in log.hints.get(_ASIDES, []) or self._is_inner_loop(log, new):
+        new, course = self._with_epoch(log, new), self.course
+        if new.layout in log.hints.get(_OTHER_LOOPS, []) or self._is_inner_loop(log, new):
             log.problem(STRAY, new.line)
             return
         self._notice_interruption(log, new)
-        held, self.course.held = self.course.held, None
-        if held and new.is_like(held) and (new.epoch, new.printed) == (held.epoch, held.printed):
-            self.course.held = held  # another rank's copy
-        elif held and self._bears_out(log, new, held):
-            self._turn(log, held)
-            self._take(log, new)
+        if course.held and new.is_copy_of(course.held[-1]):
+            pass
+        elif course.held and self._agrees_with_held(log, new):
+            course.held.append(new.kept())
         else:
-            if held:
-                log.problem(STRAY, held.line)
-            if not self._upsets(log, new):
+            self._drop_held(log)
+            if self._fits(log, new):
                 self._take(log, new)
-            elif _has_ended(log):
-                self._turn(log, new)
             else:
-                self.course.held = new._replace(line=new.line.kept())
+                course.held.append(new.kept())
+        if course.held and len(course.held) >= self._lines_needed(log, course.held[0]):
+            held, course.held = course.held, []
+            self._move_count_to(log, held[0])
+            for line in held:
+                self._take(log, line)
         log.hold_back()
 
-    def hear_of_epoch(self, text: str) -> None:
-        if found := _EPOCH.search(text):
-            epoch, before = int(found[1]), self.spoken_epoch
-            self.is_between_epochs = before is None or epoch > before or (epoch == before and self.is_between_epochs)
-            self.spoken_epoch = epoch
+    def restart(self, log: Recorder, line: Line) -> None:
+        """Begin an attempt of the same job, whose epochs keep their lengths."""
+        kept = {name: getattr(self, name) for name in ("epoch", "printed", "base", "bases", "resume")}
+        usual_gap = self.course.gap
+        log.restart(line)
+        vars(self).update(kept)
+        self.course.gap = usual_gap
 
-    def _with_implied_epoch(self, log: Recorder, new: StepLine) -> StepLine:
+    def _with_epoch(self, log: Recorder, new: StepLine) -> StepLine:
+        if new.epoch is not None:
+            return new
         latest = self.course.latest
-        is_next = latest and new.is_like(latest) and new.total == latest.total and new.printed < latest.printed
-        if is_next and self.is_between_epochs and not _has_ended(log):
-            self.epoch = self.implied_epoch or 0
-            self.implied_epoch = int(self.epoch) + 1
-            log.unset("total_steps")  # it was an epoch's
+        falls = latest and new.is_same_loop(latest) and new.printed < latest.printed
+        if falls and self.is_between_epochs and not (self._has_ended(log) or self.resume):
+            self.wrap(log)
         self.is_between_epochs = False
-        return new._replace(epoch=self.implied_epoch)
+        return new._replace(epoch=self.wraps)
 
-    def step_of(self, log: Recorder, new: StepLine) -> int:
-        return self.peek(new.printed, new.epoch, new.total, log.hints.get("first epoch") if new.total else None)
+    def _has_ended(self, log: Recorder) -> bool:
+        return log.has_failed or log.has_finished or log.is_resuming
 
     def _is_inner_loop(self, log: Recorder, new: StepLine) -> bool:
-        """A count out of another total within one epoch, such as a validation's that does not say what it is."""
+        """Another loop's count, such as a validation's that does not say what it is."""
         latest = self.course.latest
-        if not (latest and latest.total and new.total) or _has_ended(log):
+        if not latest or log.has_failed or self.resume:
             return False
-        in_epochs = bool(self.base) or "epoch" not in new.values
-        return new.total != latest.total and new.epoch is not None and new.epoch == latest.epoch and in_epochs
+        counts_batches = new.counter >= Counter.BATCH > latest.counter
+        in_one_epoch = new.epoch is not None and new.epoch == latest.epoch and (self.base or "epoch" not in new.values)
+        has_other_total = bool(latest.total and new.total and new.total != latest.total)
+        return counts_batches or (has_other_total and bool(in_one_epoch) and not log.has_finished)
 
-    def _upsets(self, log: Recorder, new: StepLine) -> bool:
+    def _fits(self, log: Recorder, new: StepLine) -> bool:
         latest, step, last = self.course.latest, self.step_of(log, new), log.last_step
         if last is None:
-            return False
+            return True
         if latest is None:  # an engine has numbered the steps so far
-            return log.numbering_level == Level.ENGINE and step < (log.first_step or 0) < last
+            return log.numbering_level != Level.ENGINE or not step < (log.first_step or 0) < last
         if step > last:
-            return not new.is_like(latest) and self.course.is_leap(step - last)
-        if not new.is_like(latest) or new.total != latest.total:
-            return step < last
+            resumes_here = self.resume and self.resume.step is not None and last <= self.resume.step <= step
+            return not resumes_here and (new.is_like(latest) or not self.course.is_leap(step - last))
+        if not new.is_same_loop(latest):
+            return step == last
         then, now = latest.line.time(), new.line.time()
         is_later = then is not None and now is not None and now - then > _NEW_START_S * 1e6
-        return (is_later and step < last) or log.would_restart(new.line, step, new.values)
+        return not (self.resume or (is_later and step < last) or log.would_restart(new.line, step, new.values))
 
-    def _bears_out(self, log: Recorder, new: StepLine, held: StepLine) -> bool:
-        if not (new.is_like(held) and new.total == held.total and new.goes_on_from(held)):
+    def _agrees_with_held(self, log: Recorder, new: StepLine) -> bool:
+        held, latest = self.course.held[-1], self.course.latest
+        if not (new.is_same_loop(held) and new.goes_on_from(held)):
             return False
-        latest, step, last = self.course.latest, self.step_of(log, new), log.last_step or 0
-        near = step - self.step_of(log, held) <= self.course.gap
-        return step <= last or near or latest is None or not new.is_like(latest)
+        step = self.step_of(log, new)
+        is_next = step - self.step_of(log, held) <= self.course.gap
+        return step <= (log.last_step or 0) or is_next or latest is None or not new.is_same_loop(latest)
 
-    def _turn(self, log: Recorder, new: StepLine) -> None:
-        """The count has truly moved to this line. If it starts over with another layout or total, so does a stage."""
+    def _lines_needed(self, log: Recorder, first: StepLine) -> int:
+        latest = self.course.latest
+        if latest and first.is_same_loop(latest):
+            return 1 if log.has_failed or log.is_resuming or self.resume else _LINES_FOR_RESTART
+        is_forward = self.step_of(log, first) > (log.last_step or 0)
+        return _LINES_FOR_RESTART if is_forward or log.has_failed or self.resume or not latest else _LINES_FOR_STAGE
+
+    def _drop_held(self, log: Recorder) -> None:
+        for held in self.course.held:
+            log.problem(STRAY, held.line)
+        self.course.held = []
+
+    def _move_count_to(self, log: Recorder, new: StepLine) -> None:
+        """Begin an attempt if the count goes back. If it starts over in another loop, that begins a stage too."""
         latest, step, last = self.course.latest, self.step_of(log, new), log.last_step or 0
-        if latest is None or step > last or log.is_resuming:
-            self._take(log, new)
+        if latest is None or log.is_resuming or (step > last and not self.resume):
             return
-        differs = not new.is_like(latest) or new.total != latest.total
-        is_stage = differs and step <= max(log.first_step or 0, self.course.gap, 1) and not log.has_failed
         if not new.is_like(latest) and not log.has_failed:
-            log.hints["interrupted"] = [latest.layout, latest.epoch or 0, latest.printed, self.course.gap, new.layout]
-        counter = {} if is_stage else {name: getattr(self, name) for name in ("epoch", "printed", "base", "bases")}
+            stood_at = {"layout": latest.layout, "epoch": latest.epoch or 0, "count": latest.printed}
+            log.hints[_INTERRUPTED] = stood_at | {"gap": self.course.gap, "by": new.layout}
+        starts_over = step <= max(log.first_step or 0, self.course.gap, 1)
+        if new.is_same_loop(latest) or not starts_over or log.has_failed:
+            self.restart(log, self.resume.line if self.resume else new.line)
+            return
         log.restart(new.line)
-        vars(self).update(counter)
-        if is_stage:
-            log.hints.pop("first epoch", None)
-            log.launch(new.line, STAGE)
-        self._take(log, new)
+        log.hints.pop(FIRST_EPOCH, None)
+        log.launch(new.line, STAGE)
 
     def _notice_interruption(self, log: Recorder, new: StepLine) -> None:
         """If the earlier layout goes on where it stopped, what came between was no stage but another loop."""
-        if not (interrupted := log.hints.get("interrupted")) or new.layout != interrupted[0]:
+        if new.layout != log.hints.get(_INTERRUPTED, {}).get("layout"):
             return
-        _, epoch, count, gap, between = log.hints.pop("interrupted")
-        same_epoch = (new.epoch or 0) == epoch and 0 < new.printed - count <= 2 * max(gap, 1)
-        if same_epoch or (new.epoch or 0) == epoch + 1:
-            log.read_again({_ASIDES: [*log.hints.get(_ASIDES, []), between]})
+        then, epoch = log.hints.pop(_INTERRUPTED), new.epoch or 0
+        in_stride = epoch == then["epoch"] and 0 < new.printed - then["count"] <= 2 * max(then["gap"], 1)
+        if in_stride or epoch == then["epoch"] + 1:
+            log.read_again({_OTHER_LOOPS: [*log.hints.get(_OTHER_LOOPS, []), then["by"]]})
 
     def _take(self, log: Recorder, new: StepLine) -> None:
         latest, last, row, values = self.course.latest, log.last_step, log.row, dict(new.values)
         if latest and new.loss == Loss.UNKNOWN > latest.loss:
             values.pop("loss", None)  # some part of the loss, on a line of its own
-        step = self.running(new.printed, new.epoch, new.total, log.hints.get("first epoch") if new.total else None)
-        if new.total and self.base and new.epoch is not None:  # for the attempts to come
-            log.hints.setdefault("first epoch", int(new.epoch) - self.base // new.total)
+        step = self.move_to(log, new)
         if new.bare_time and "step_time_s" in values:
             self._check_time(log, step, new, values)
         if latest is None:
-            self._open(log, step)
+            self._report_resume(log, step)
+            self._place_opening_validation(log, step)
         replaces = latest and row.get("step") == step and "loss" in values and new.has_better_loss(latest)
         if not self.report(log, new.line, step, values):
             return
@@ -159,67 +175,40 @@ class Steps(EpochCounter):
         if new.epoch is None:
             log.configure({"total_steps": new.total})
         if step != last or replaces or latest is None:
-            self.course.latest = new._replace(line=new.line.kept())
-        self.waiting, self.is_between_epochs = None, False
+            self.course.latest = new.kept()
+        self.waiting, self.resume, self.is_between_epochs = None, None, False
         self.course.gap = step - last if latest and last is not None and step > last else self.course.gap
 
-    def _open(self, log: Recorder, step: int) -> None:
-        """Before the first row, settle what came before it."""
-        if self.resume and step > 1:
-            line, loaded, folder = self.resume
-            log.loaded(line, loaded if loaded is not None and loaded <= step else None, folder)
-        self.validates_first = self.waiting is not None and step == 0
+    def _report_resume(self, log: Recorder, first_step: int) -> None:
+        """The step that it names may count within the epoch, or be an epoch's number."""
+        if not self.resume or first_step <= 1:
+            return
+        line, named, folder = self.resume
+        earliest = max(first_step - 2 * self.course.gap if self.course.gap else 0, self.base)
+        readings = () if named is None else (named, self.base + named)
+        log.loaded(line, next((step for step in readings if earliest <= step <= first_step), None), folder)
+
+    def _place_opening_validation(self, log: Recorder, first_step: int) -> None:
+        self.validates_first = self.waiting is not None and first_step == 0
         if self.waiting and not self.validates_first:
             if not self.resume or log.loaded_step is not None:
                 log.evaluate(*self.waiting, 0)
             self.waiting = None
-        self.resume = None
 
     def _check_time(self, log: Recorder, step: int, new: StepLine, values: Values) -> None:
-        self.renames_time = _NO_STEP_TIME in log.hints
-        if self.renames_time:
+        self.time_is_extra = _NO_STEP_TIME in log.hints
+        if self.time_is_extra:
             values["time_s"] = values.pop("step_time_s")
             return
         is_decided = self.times.add(step, values["step_time_s"], new.line.time())
-        if (is_decided and self.times.is_no_step_time()) or (self.times.may_be_an_intervals and not new.time_has_unit):
+        if (is_decided and self.times.is_no_step_time()) or (self.times.may_span_steps and not new.time_has_unit):
             log.read_again({_NO_STEP_TIME: True})
-        if self.times.may_be_an_intervals:
+        if self.times.may_span_steps:
             log.estimate("step_time_s", _BARE_TIME)
 
-    def validation(self, log: Recorder, line: Line, values: Values, reading: Reading) -> None:
-        count, total, latest, last = values.get("step"), values.get("_total"), self.course.latest, log.last_step
-        results = {
-            f"eval/{name}" if reading.is_evaluation and not is_evaluation(name) else name: value
-            for name, value in values.items()
-            if name == "eval_loss" or not (name in METRICS or name in ("step", "timestamp") or name[0] == "_")
-        }
-        if count is None and (self.validates_first or last is None):
-            self.waiting = line.kept(), (self.waiting[1] if self.waiting else {}) | results
-        elif count is None or (latest and self._is_other_counter(latest, reading, self.base + count - (last or 0))):
-            log.evaluate(line, results)
-        elif last is None:
-            # Before any step, `Validation 3/50` counts batches.
-            if not (reading.is_evaluation and total and count) and log.numbering_level <= Level.SCRIPT:
-                log.evaluate(line, results, count)
-                log.recognise(trainer=reading.trainer.name if reading.trainer else None)
-                log.configure({"total_steps": total and int(total)})
-        # A count below the training step, or out of another total, is of validation batches.
-        elif total in (None, latest and latest.total) and self.base + count >= last:
-            log.evaluate(line, results, self.base + count)
-        elif total and count == total and reading.trainer:  # their last line holds the mean
-            log.evaluate(line, results)
-
-    def _is_other_counter(self, latest: StepLine, reading: Reading, ahead: float) -> bool:
-        return reading.ranks["step"] != latest.counter and ahead > 2 * max(self.course.gap, 1)
-
     def close(self, log: Recorder) -> None:
-        if held := self.course.held:
-            log.problem(STRAY, held.line)
+        self._drop_held(log)
         if self.waiting and self.course.latest:
             log.evaluate(*self.waiting)
         if self.times.is_open and self.times.is_no_step_time():
             log.read_again({_NO_STEP_TIME: True})
-
-
-def _has_ended(log: Recorder) -> bool:
-    return log.has_failed or log.has_finished or log.is_resuming

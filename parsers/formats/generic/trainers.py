@@ -17,6 +17,7 @@ class Trainer:
     sign: str  # a pattern that only its step lines match; a named group holds a number
     samples: list[dict[str, Any]]
     keys: dict[str, Any] = field(default_factory=dict)  # a column, a name in `extra`, or "" to drop; or with a scale
+    epochs_from_1: bool = False  # and its count starts again in each
     skip: str = ""  # a pattern for lines with the sign that are no step
 
     def meaning(self, key: str) -> Meaning | None:
