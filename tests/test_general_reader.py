@@ -76,6 +76,11 @@ LINES = {
     "[1,  2000] loss: 2.25": {"step": 2000, "epoch": 1},
     "Episode 7 | steps 143 | reward 1.5 | loss 0.25": {"step": 7},
     "Epoch 3/9\ntrain Loss: 0.5 Acc: 0.75\nval Loss: 0.25 Acc: 0.5": {"step": 3, "loss": 0.5, "eval_loss": 0.25},
+    "step 5 loss 2.5 lr 0.1 slurmstepd: error: *** JOB 7 ON a1 CANCELLED AT 2025-03-13T16:52:03 ***": {"loss": 2.5},
+    '{"learning/loss": 9.5, "learning/current_learning_rate": 0.5, "step": 4.0}': {"step": 4, "lr": 0.5},
+    ':::MLLOG {"value": {"reduced_train_loss": 7.5}, "metadata": {"step": 16.0}}': {"step": 16, "loss": 7.5},
+    "当前Batch：10/6035 | 当前epoch:0/50 | 当前损失值：10.25": {"step": 10, "loss": 10.25},
+    "Loss: 0.25 Acc: 40%:  21%|#| 5/24 [00:01<00:06,  4.00it/": {"step": 5, "loss": 0.25, "step_time_s": 0.25},
     "step 5 loss 2\nstep 5 grad_norm 1.5": {"grad_norm": 1.5},
 }
 
@@ -320,3 +325,8 @@ def test_a_draft_reads_the_steps_of_its_log(tmp_path, layout):
     log = write(tmp_path / "a.log", own(1, 9, layout))
     draft = write(tmp_path / "mine.toml", explain_log(str(log), FormatChoice()).draft)
     assert column(read_log([str(log)], FormatChoice.load(None, [draft])), "step") == list(range(1, 10))
+
+
+def test_another_ranks_stale_postfix_gives_way_to_the_steps_own(parse):
+    text = frame(1, "") + frame(1, "loss=9") + 2 * frame(2, "loss=9") + frame(2, "loss=8") + frame(2, "loss=9")
+    assert column(parse(text), "loss") == [9, 8]

@@ -89,6 +89,7 @@ class BarCounter(Format):
     shown: str = ""  # the latest postfix
     taken: str = ""  # the latest postfix that made a row
     redrawn: bool = False  # the latest frame repeated the count before it
+    may_be_stale: bool = False  # that row repeats the one before, as another rank's bar does until its postfix is set
     counts_first: bool | None = None
     # tqdm shows a new count only so often, but is redrawn for each postfix. These came since the count last moved.
     unnumbered: list[tuple[Line, Values]] = field(default_factory=list)
@@ -142,7 +143,10 @@ class BarCounter(Format):
                     log.step(its_line, step - back, its_values)
         if not frame.timed:
             return
+        if self.counts_first and self.may_be_stale and step == log.last_step and shown != self.taken:
+            log.attach(line, values, replace=True)
+            self.taken, self.may_be_stale = shown, False
         if is_row and log.step(line, step, values | _epoch_of(epoch)):
-            self.taken = shown
+            self.taken, self.may_be_stale = shown, shown == self.taken
             log.estimate("step_time_s", SMOOTHED)
         log.tick(line, step)

@@ -43,10 +43,10 @@ class Dispatcher:
         for format in self.listeners:
             if self._call(format, line, format.overhear, self.log, line):
                 return
-        matched, used = False, list[tuple[int, int]]()
+        matched, used, is_taken = False, list[tuple[int, int]](), False
         for entry in (entries := self.rulebook.candidates(line)):
             rule, format = entry.rule, self.formats[entry.format]
-            if rule.fallback and used:
+            if rule.fallback and is_taken:
                 break
             if rule.secondary and self.ledger.attempt.owner.name != format.name:
                 if rule.pattern.search(line.text):
@@ -61,6 +61,7 @@ class Dispatcher:
                 matched = True
                 if self._apply(entry, line, match):
                     used.append(match.span())
+                    is_taken |= bool(format.name)  # a launcher's message may be glued to a step line
         if matched and line.kind == "text":
             self.ledger.note_time(line.time())
         if entries and line.kind == "text":

@@ -41,8 +41,11 @@ _HOST = re.compile(r"ip=([\d.]+)|(?:^| )(?!std(?:out|err):|\d+:)([a-zA-Z\d][a-zA
 _FRAME = re.compile(
     r"""(?: (?<!\d)\d{1,3}%(?:\|[^|]{0,400}+\|)?\ {0,3}(?P<count>\d{1,12})/(?P<total>\d{1,12})
           | (?<![\w.])(?P<lone>\d{1,12})it )
-        \ \[[\d:]{4,12}(?:<[^,\]]{1,24})?,\ {1,4}(?:\?|(?P<rate>\d{1,9}\.\d{1,4}))\ ?(?P<unit>s/\w{1,12}|\w{1,12}/s)
-        (?:,\ (?P<postfix>(?:[^\[\]]|\[[^\[\]]{0,200}+\]){0,2000}+))?\]""",
+        \ \[[\d:]{4,12}(?:<[^,\]]{1,24})?,\ {1,4}(?:\?|(?P<rate>\d{1,9}\.\d{1,4}))
+        \ ?(?P<unit>s/\w{1,12}|\w{1,12}/s|(?:s/|it/?)$)
+        (?: (?:,\ (?P<postfix>(?:[^\[\]]|\[[^\[\]]{0,200}+\]){0,2000}+))?\]
+          | $ )                                                         # cut at the terminal's width
+    """,
     re.VERBOSE,
 )
 _LABEL_LENGTH = 80
@@ -125,7 +128,7 @@ def clean(raw: bytes, number: int = 0, offset: int = 0, arrival: int | None = No
         erases = len(text) >= 20 and not nested
         return [Line("", number, offset, prefix, arrival, "erase")] if erases else []
     lines, done = [], 0
-    for found in _FRAME.finditer(text) if "/s" in text or "s/" in text else ():
+    for found in _FRAME.finditer(text) if "/s" in text or "s/" in text or "%|" in text else ():
         start = done
         if found.start() - done > _LABEL_LENGTH or "}" in text[done : found.start()]:
             lines.append(Line(text[done : found.start()], number, offset, prefix, arrival))

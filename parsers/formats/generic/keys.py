@@ -49,15 +49,16 @@ _FILLERS = _set(
 )
 _MEANS = _set("avg ave average mean running smoothed smooth ema 平均")
 _SYNONYMS = {
-    **_each("loss", "losses 损失"),
+    **_each("loss", "losses 损失 损失值 损失函数"),
     **_each("s", "sec secs second seconds"),
     **_each("tokens", "token tok toks tk"),
     **_each("samples", "sample sequences seqs seq examples sentences imgs images"),
     **_each("gpu", "device npu chip"),
     **_each("grad", "gradient grads"),
     **_each("tflops", "tflop"),
-    **_each("epoch", "ep 轮次"),
-    **_each("step", "步数 迭代"),
+    **_each("epoch", "ep 轮次 轮数 轮"),
+    **_each("step", "步数 迭代 步 步骤 迭代次数"),
+    **_each("batch", "批次"),
     **_each("iter", "iters iteration iterations it itr"),
     **_each("lr", "学习率"),
 }
@@ -119,6 +120,7 @@ _FIRST_GROUP = re.compile(r"^lr (?:\w+ ){0,3}?(?:(?:group|pg) )?0$")
 def _words_of(key: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key).lower()
     spaced = re.sub(r"/(?=(?:s|sec|second)\b)", " per ", spaced)
+    spaced = spaced.removeprefix("learning/")
     spaced = re.sub(r"cross[ _-]?entropy", "ce", spaced)
     return [_SYNONYMS.get(word, word) for word in _WORD.findall(spaced)]
 

@@ -50,6 +50,7 @@ _NUMBER_THEN_UNIT = re.compile(
 )
 _BRACE = re.compile(r"""(?:['"](?P<key>[^'"]{1,100})['"]: {0,4}|(?<!\w)(?P<name>\w{1,40})=)?\{|\}""")
 _MOST_NESTED = 32
+_WRAPPERS = ("", "metrics", "value", "metadata", "data", "logs")  # dicts whose own key says nothing
 _IN_SIGN = (0, 0)  # the place of a key that is a group's name in a pattern, and not in the line
 _MULTIPLES = ("k", "K", "M")
 _EPOCH_AND_COUNT = re.compile(  # `[1/3][10/100]` or `[1,  2000]`
@@ -153,7 +154,7 @@ def _cells(text: str) -> list[Cell]:
     for brace in [*(_BRACE.finditer(text) if "{" in text else ()), None]:
         end = brace.start() if brace else len(text)
         items = list(_found(ITEM, text, done, end)) if len(path) <= _MOST_NESTED and (path or "': " in text) else []
-        above = "/".join(name for name in path if name and name != "metrics") if items else ""
+        above = "/".join(name for name in path if name not in _WRAPPERS) if items else ""
         if above and (whole := meaning(above)) and whole.name in ("grad_norm", "lr"):
             cells.append(items[0]._replace(key=above))  # one for each parameter group
         else:

@@ -71,11 +71,8 @@ class Generic(Blocks, BarCounter):
         trains = "loss" in values or (reading.has_reward and not reading.is_evaluation and "eval_loss" not in values)
         # `[3/10] packet loss` and `batch 3, reward points` need not be of training at all.
         is_doubtful = reading.ranks.get("loss", Loss.UNKNOWN) == Loss.UNKNOWN and not reading.trainer
-        if (
-            trains
-            and has_count
-            and not (is_doubtful and reading.ranks["step"] >= Counter.BATCH and "epoch" not in values)
-        ):
+        counts_loosely = has_count and reading.ranks["step"] >= Counter.BATCH and "epoch" not in values
+        if trains and has_count and not (is_doubtful and counts_loosely):
             self.block = None
             self.offer(log, step_line(line, values, reading, self.heading_epoch))
         elif "step" not in values and self.add_to_block(log, line):
