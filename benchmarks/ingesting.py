@@ -62,6 +62,7 @@ def long_lines() -> None:
         "torchrun ",
         "[Epoch 1 / Train]: ",
         "step=1 loss=1 ",
+        "Saving training epoch 1 batch 1 ",
     ]
     with scratch() as folder:
         for length in (10_000, 40_000):

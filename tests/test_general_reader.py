@@ -141,7 +141,7 @@ def test_a_resume_and_saves_and_the_end_in_a_scripts_own_words(parse):
 
 
 def test_loading_a_pretrained_or_the_best_model_is_no_resume(parse):
-    run = parse("Loading checkpoint from /models/base\n" + own(1, 3) + "Loading checkpoint best.pt\n" + own(4, 5))
+    run = parse("Loading checkpoint from /base/step900\n" + own(2, 3) + "Loading checkpoint best.pt\n" + own(4, 5))
     assert (events(run), len(run.attempts)) == ([], 1)
 
 

@@ -241,6 +241,7 @@ def test_last_row(parse, name):
         "batch_id:7, abnormal loss: 2.9",
         "Eval Epoch 0/2 loss 0.31",
         "Global step 6 finished",
+        "n = 125 # at step 5, loss 0",
         "trainhub: slurm-7: running, step 250, loss 7.1",
         bar(3, label="Train step of epoch 0: ", postfix="dist=2.1, acc=0.61"),
         "Profile Summary at step 5:\niter latency:   435.2 ms",

@@ -27,7 +27,7 @@ FINISH = (
     r"|训练(?:完成|结束))"
 )
 _STEP = re.compile(
-    r"(?i)(?:step|iter(?:ation)?|checkpoint|ckpt)[ _:=-]{1,2}(?:to )?(\d{1,12})(?!\d)|(\d{1,12}) iterations"
+    r"(?i)(?:step|iter(?:ation)?|checkpoint|ckpt)[ _:=-]{0,2}(?:to )?(\d{1,12})(?!\d)|(\d{1,12}) iterations"
 )
 _PATH = re.compile(r"""(?:\b(?:to|in|at|from)|:) ['"]?([\w.~-]{0,100}/[^\s'",]{1,500})""")
 

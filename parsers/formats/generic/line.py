@@ -25,7 +25,7 @@ _HEADING = re.compile(r"^(?:.* )?(?:[->=#*•]+|INFO|DEBUG|\S+\.py|__\w+|\(?[^\s
 # Before the loss and its step, these mark a warning, a traceback, source code, settings or a remark: no step line.
 _NO_STEP_LINE = re.compile(
     r"""(?:Warning|Exception|(?<! )Error|Error(?![:= ]+[-\d.]))\b|\bWARN|\bERROR\b|File "|(?<![>\[.])\.{4}| --[a-z]"""
-    r"|(?:Namespace|Config|Arguments)\("
+    r"|(?:Namespace|Config|Arguments)\(|\S {1,40}# [a-z]"
     r"|^ {4,}\S+ = |^ +\{\x22|^wandb: |(?i:\b(?:best|sav(?:ed|ing)|load(?:ed|ing)|resum\w+|improved)\b(?=.*loss))"
     r"|\btrainhub: "  # a sidecar's status lines land in the job's own log under sbatch
 )

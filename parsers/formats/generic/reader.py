@@ -149,7 +149,7 @@ class Generic(Blocks, BarCounter):
             log.problem(STRAY, line)
             return True
         elif not self.course.latest:
-            if self.resume and "loss" in stated and not log.has_begun:
+            if self.resume and self.resume.says_so and "loss" in stated and not log.has_begun:
                 log.loaded(self.resume.line, None, self.resume.folder)
             self.resume = None if "loss" in stated else self.resume
             label, first = _EPOCH_LABEL.search(frame.label), 0
@@ -209,8 +209,9 @@ class Generic(Blocks, BarCounter):
         step, folder = events.checkpoint_in(line.text)
         is_ours = log.numbered_by == self.name
         if (match["resumes"] or step) and (is_ours or not log.has_begun):
-            before = self.resume or Resume(line, None, None)
-            self.resume = Resume(line.kept(), step or before.step, folder or before.folder)
+            before = self.resume or Resume(line, None, None, False)
+            says_so = before.says_so or bool(match["resumes"])
+            self.resume = Resume(line.kept(), step or before.step, folder or before.folder, says_so)
             if is_ours and log.has_failed:
                 self.restart(log, line)
 

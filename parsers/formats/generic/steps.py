@@ -20,6 +20,7 @@ class Resume(NamedTuple):
     line: Line
     step: int | None
     folder: str | None
+    says_so: bool  # and not only that something was loaded
 
 
 @dataclass
@@ -183,10 +184,12 @@ class Steps(Epochs):
         """The step that it names may count within the epoch, or be an epoch's number."""
         if not self.resume or first_step <= 1:
             return
-        line, named, folder = self.resume
+        line, named, folder, says_so = self.resume
         earliest = max(first_step - 2 * self.course.gap if self.course.gap else 0, self.base)
         readings = () if named is None else (named, self.base + named)
-        log.loaded(line, next((step for step in readings if earliest <= step <= first_step), None), folder)
+        loaded = next((step for step in readings if earliest <= step <= first_step), None)
+        if says_so or loaded is not None:
+            log.loaded(line, loaded, folder)
 
     def _place_opening_validation(self, log: Recorder, first_step: int) -> None:
         self.validates_first = self.waiting is not None and first_step == 0
