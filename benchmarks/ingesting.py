@@ -43,7 +43,7 @@ def long_lines() -> None:
         "1",
         "a",
         "|",
-        "a: 1 | ",
+        "val a: 1 | ",
         "loss=1 ",
         "step 1 ",
         "[",

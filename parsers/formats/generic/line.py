@@ -223,12 +223,13 @@ def _bare_count(text: str, taken: set[Span]) -> Cell | None:
 def _phase(text: str, best: dict[str, Cell], cells: list[Cell]) -> str:
     """`eval` or `test`, if the last such word before the loss says so."""
     anchor = best.get("loss") or best.get("eval_loss") or best.get("test_loss") or (cells[-1] if cells else None)
-    if anchor is None or ("loss" in best and "train" in anchor.key.lower()):
+    if anchor is None or ("loss" in best and "train" in anchor.key.lower()) or not _PHASE.search(text):
         return ""
     # A word in another number's key, as in `val acc 0.5`, says nothing of the loss.
-    others = [cell.place for cell in cells if cell not in (anchor, best.get("step"), best.get("epoch"))]
+    others = (cell.place for cell in cells if cell not in (anchor, best.get("step"), best.get("epoch")))
+    in_keys = {at for place in others for at in range(*place)}
     words = _PHASE.finditer(text, 0, anchor.place[0] if anchor is best.get("eval_loss") else anchor.value[0])
-    phases = [word for word in words if not any(start <= word.start() < end for start, end in others)]
+    phases = [word for word in words if word.start() not in in_keys]
     if "after train" in text:  # `eval after train step 9`
         phases = phases[:1]
     return "" if not phases or phases[-1][1] else "eval" if phases[-1][2] else "test"
