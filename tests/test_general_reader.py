@@ -47,7 +47,8 @@ LINES = {
     "step 5 reward 0.5 kl 0.01": {"loss": None, "reward": 0.5, "kl": 0.01},
     "epoch 2 batch 7 step 57 global_step 357 loss 2": {"step": 357},
     "Step 5 | Loss 2.3 (2.5) GradNorm 1.5 | param norm 80 | max lr 0.1": {"grad_norm": 1.5, "lr": None},
-    "step 5 loss 2 tokens/s/gpu 100 tps 800": {"tokens_per_s_per_gpu": 100, "tokens_per_s": None, "tps": 800},
+    "step 5 loss 2 tokens/s/gpu 100": {"tokens_per_s_per_gpu": 100, "tokens_per_s": None},
+    "step 5 loss 2 tps 800": {"tokens_per_s": None, "tps": 800},
     "step 5 loss 2 speed: 40 samples/s lr: 0.1 wait: 0.5 s/iter": {"samples_per_s": 40, "lr": 0.1, "step_time_s": None},
     "step 5 loss 2 acc 0.5 tok/s 5000": {"tokens_per_s": 5000, "acc": 0.5},
     "step:5 - train/loss:2.0 - train/lr(1e-3):0.00027027027": {"lr": 2.7027027e-7},
@@ -81,6 +82,10 @@ LINES = {
     ':::MLLOG {"value": {"reduced_train_loss": 7.5}, "metadata": {"step": 16.0}}': {"step": 16, "loss": 7.5},
     "当前Batch：10/6035 | 当前epoch:0/50 | 当前损失值：10.25": {"step": 10, "loss": 10.25},
     "Loss: 0.25 Acc: 40%:  21%|#| 5/24 [00:01<00:06,  4.00it/": {"step": 5, "loss": 0.25, "step_time_s": 0.25},
+    "iter 1200 | loss 1.0\n  eval 1200: train 1.05 | sft_val 1.25": {"step": 1200, "eval_loss": 1.25},
+    "step=10 loss=3 tps=800 tps_per_gpu=100": {"tokens_per_s": 800, "tokens_per_s_per_gpu": 100},
+    "step 5 loss 2 critic/lr 0.5 mylab/grad_norm 1.5": {"grad_norm": 1.5, "lr": None},
+    "grad_clip_seed2 step 200/1000 loss 1.5": {"step": 200},
     "step 5 loss 2\nstep 5 grad_norm 1.5": {"grad_norm": 1.5},
 }
 
@@ -330,3 +335,7 @@ def test_a_draft_reads_the_steps_of_its_log(tmp_path, layout):
 def test_another_ranks_stale_postfix_gives_way_to_the_steps_own(parse):
     text = frame(1, "") + frame(1, "loss=9") + 2 * frame(2, "loss=9") + frame(2, "loss=8") + frame(2, "loss=9")
     assert column(parse(text), "loss") == [9, 8]
+
+
+def test_a_loss_beside_a_count_that_is_not_understood_is_counted(parse):
+    assert "could not be read (line 4)" in warnings(parse(own(1, 3) + "the very next step 4 | loss 2.5\n"))[0]

@@ -113,6 +113,7 @@ _OF_ONE_GPU = {
     **dict.fromkeys(("tflops", "tflops per s"), "tflops_per_gpu"),
 }
 _SCOPES = _set("optim optimizer throughput speed interval model actor policy system e2e") | _MEANS
+_OTHER_MODELS = _set("critic value vf ref reference reward teacher disc discriminator layer layers")
 _SCALE_IN_KEY = re.compile(r"\((1e-\d)\)$")
 _FIRST_GROUP = re.compile(r"^lr (?:\w+ ){0,3}?(?:(?:group|pg) )?0$")
 
@@ -131,7 +132,8 @@ def meaning(key: str) -> Meaning | None:
     if scaled := _SCALE_IN_KEY.search(key):
         found = meaning(key[: scaled.start()])
         return found and found._replace(scale=found.scale * float(scaled[1]))
-    said = _words_of(key)
+    # In `grad_clip_seed2 step`, what stands before the counter is the name of a run.
+    said = _words_of(re.sub(r"(?i)^\S*[\d_]\S* (?=(?:step|iter)$)", "", key))
     phase = "eval_" if not _EVALUATION.isdisjoint(said) else "test_" if not _TEST.isdisjoint(said) else ""
     words = [word for word in said if word not in _FILLERS | _EVALUATION | _TEST]
     if not words:
@@ -142,7 +144,7 @@ def meaning(key: str) -> Meaning | None:
         return Meaning("step", rank)
     if (kind := _loss(words)) is not None:
         return Meaning(f"{phase}loss", kind)
-    return None if phase else _measure(words)
+    return None if phase else _measure(words) or _under_any_namespace(key, words)
 
 
 @lru_cache(maxsize=4096)
@@ -174,6 +176,14 @@ def _loss(words: list[str]) -> Loss | None:
     if ("loss" not in words and words[-1] not in ("ce", "xent", "nll")) or not _NO_LOSS.isdisjoint(words):
         return None
     return max(_LOSS_KINDS.get(word, Loss.UNKNOWN) for word in words)
+
+
+def _under_any_namespace(key: str, words: list[str]) -> Meaning | None:
+    """`mylab/grad_norm`, but not the critic's."""
+    if "/" not in key or not _OTHER_MODELS.isdisjoint(words):
+        return None
+    last = " ".join(_words_of(key.rpartition("/")[2]))
+    return Meaning(_BY_WORDS[last].name, 3) if last in ("lr", "learning rate", "grad norm") else None
 
 
 def _measure(words: list[str]) -> Meaning | None:

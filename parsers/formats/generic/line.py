@@ -34,6 +34,7 @@ _PHASE = re.compile(r"(?i)(?<![\w./-])(?:(train)\w{0,5}|(val|valid\w{0,6}|eval\w
 _BARE_COUNTS = (
     re.compile(r"(?:[\[(|]|^[\x08 ]*+) {0,9}(\d{1,12}) ?/ {0,9}(?:(\d{1,12})|Unknown)(?:[\])]| batches| [\[━|-])"),
     re.compile(r"^ {0,9}(\d{1,12})/(\d{1,12}) (?!\d)"),
+    re.compile(r"(?i)\beval (\d{1,12}):()"),
     re.compile(r"第 ?(\d{1,12}) ?步()"),
 )
 _SOURCE_PLACE = re.compile(r"\.py:\d+|(?<=\w):[\w<>]{1,80}:\d+(?= - )")  # of the call to the logger
@@ -96,6 +97,8 @@ def read_line(text: str, hidden: Span = (0, 0), trainer: Trainer | None = None) 
         total = counts.span("of") if counts["of"] else None
         cells += [Cell(name, None, counts.span(name), counts.span(name), total) for name in ("epoch", "step")]
     known = {cell: found for cell in cells if (found := _meaning_of(cell, trainer))}
+    if any(found.name == "tokens_per_s_per_gpu" for found in known.values()):  # so a bare one beside it is the job's
+        known = {cell: Meaning("tokens_per_s", 1) for cell in cells if cell.key.lower() in ("tps", "wps")} | known
     best = _best(text, known)
     if "step" not in best and (count := _bare_count(text, {cell.value for cell in known})):
         best["step"], known[count] = count, Meaning("step", Counter.BARE)

@@ -29,12 +29,17 @@ from parsers.plugin import (
 )
 
 _GARBLED = re.compile(r"(?i)\b(?:step|iter\w{0,5})[ =:]+\d.{0,80}\bloss[=:]")
-_COUNTED = r"^(?=.{0,300}?(?i:(?<![a-z])(?:step|iter(?:ation)?|batch))[ =:]{1,9}\d)"
+_COUNTED = r"^(?=.{0,300}?(?i:(?<![a-z])(?:step|iter(?:ation)?|batch|eval))[ =:]{1,9}\d)"
 _EPOCH_LABEL = re.compile(r"(?i)epoch\W{0,3}(\d{1,9})(/)?")
 
 
 def _line_slots(line: Line, match: re.Match[str]) -> list[Slot]:
     return read_line(line.text).slots
+
+
+def _is_garbled(line: Line, values: Values) -> bool:
+    """It shows a step and a loss, of which only one could be read."""
+    return bool(_GARBLED.search(line.text) if "step" in values else "loss" in values and re.search(_COUNTED, line.text))
 
 
 def _read_frame(line: Line) -> Reading:
@@ -82,7 +87,7 @@ class Generic(Blocks, BarCounter):
         elif values.keys() & {"eval_loss", "test_loss"} and has_count == ("step" in values):
             report_validation(self, log, line, values, reading)
             return log.numbered_by == self.name
-        elif has_count and log.numbered_by == self.name and _GARBLED.search(line.text):
+        elif log.numbered_by == self.name and _is_garbled(line, values):
             log.unreadable(line)
         return False
 
@@ -110,16 +115,17 @@ class Generic(Blocks, BarCounter):
     def mention(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         self.hear_of_epoch(line.text)
 
-    @rule(("step", "iter", "batch"), _COUNTED, cells=_line_slots, fallback=True)
+    @rule(("step", "iter", "batch", "eval "), _COUNTED, cells=_line_slots, fallback=True)
     def counted(self, log: Recorder, line: Line, values: Values) -> bool:
         """A line with a step and no loss adds to that step's row, or heads the lines that will give one."""
         reading, is_ours = read_line(line.text), log.numbered_by == self.name
         others = values.keys() - {"step", "_total", "epoch", "timestamp"}
         if log.numbering_level > Level.SCRIPT or not 0 <= values.get("step", -1) < 1e15 or self._is_other_rank(values):
             return False
-        if {"train", "val"} <= others and math.isclose(values["train"], log.row.get("loss", math.nan), rel_tol=0.25):
+        held_out = next((name for name in values if name.rpartition("_")[2] == "val"), None)
+        if held_out and math.isclose(values.get("train", math.nan), log.row.get("loss", math.nan), rel_tol=0.25):
             # `train 4.29 val 4.28`: the first is near the loss, so both are losses.
-            values["eval_loss"] = values.pop("val")
+            values["eval_loss"] = values.pop(held_out)
         if reading.is_evaluation or "eval_loss" in values or (others and all(map(is_evaluation, others))):
             if is_ours and others:
                 report_validation(self, log, line, values, reading)
