@@ -77,6 +77,7 @@ def write_parquet(path: Path, table: pa.Table) -> None:
             file,
             compression="zstd",
             use_dictionary=[*repeating, "extra.key_value.key", "extra.key_value.value"],
+            dictionary_pagesize_limit=1 << 16,  # values that hardly repeat fall back to plain ones early
             column_encoding={name: "DELTA_BINARY_PACKED" for name in names if name in _RISING},
             # Statistics leave NaN out, which makes some engines skip rows that hold one.
             write_statistics=["step"],
