@@ -1,7 +1,6 @@
 """Reads a console line by line, and notes which rule took which lines and what it made of them."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,16 +77,15 @@ def _values(row: Row) -> dict[str, Any]:
     return {name: value for name, value in row.items() if name not in _BOOKKEEPING}
 
 
-def account_for(blocks: Iterable[bytes], rulebook: Rulebook) -> Account:
-    """Each block must end in a line end."""
-    blocks, hints = list(blocks), dict[str, Any]()
+def account_for(data: bytes, rulebook: Rulebook) -> Account:
+    """`data` must end in a line end."""
+    hints: dict[str, Any] = {}
     while True:
         reader, account = _Reader(rulebook, hints=hints), Account()
         assert isinstance(reader.dispatcher, _Witness)
         reader.dispatcher.account = account
         try:
-            for block in blocks:
-                _credit_rows(account, reader.feed(block, None, prepare(block, rulebook, columnar=False)))
+            _credit_rows(account, reader.feed(data, None, prepare(data, rulebook, columnar=False)))
             _credit_rows(account, ConsoleReader(rulebook, reader.save()).ending())
             return account
         except ReadAgain as again:

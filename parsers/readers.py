@@ -36,9 +36,12 @@ def lacking(rulebook: Rulebook, saved: ReaderState, numbering: Iterable[str | No
 
     A built-in format counts only if it gave steps, and a user's format of its name stands in for it.
     """
-    keys, numbering = {use.key: use for use in rulebook.uses.values()}, set(numbering)
-    numbering |= {known.use.name for known in built_in_formats() if numbering & known.format.trainers().keys()}
+    keys = {use.key: use for use in rulebook.uses.values()}
     absent = [use for use in saved.formats if use.claimed and (use.key not in keys or _has_less(keys[use.key], use))]
+    if not absent:  # as on nearly every poll, which need not load the table of trainers
+        return []
+    numbering = set(numbering)
+    numbering |= {known.use.name for known in built_in_formats() if numbering & known.format.trainers().keys()}
     return [
         use for use in absent if use.kind != "built in" or (use.name in numbering and (use.name, False) not in keys)
     ]

@@ -47,7 +47,9 @@ def explain_log(path: str, choice: FormatChoice) -> Explanation:
     if kind != console.KIND:
         return Explanation(kind, [], [], 0, None, False)
     is_cut = len(data) > MOST_BYTES
-    account = account_for([(data[: data.rfind(b"\n") + 1] or data if is_cut else data) + b"\n"], rulebook(choice))
+    if is_cut:
+        data = data[: data.rfind(b"\n") + 1] or data
+    account = account_for(data + b"\n", rulebook(choice))
     read = [_group(lines, format or "any trainer", rule) for (format, rule), lines in account.taken.items()]
     left = sorted(account.left.values(), key=lambda lines: -lines.count)
     return Explanation(

@@ -7,7 +7,7 @@ Bytes that are overwritten before they are read are lost. Nothing here sleeps.
 import contextlib
 import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -28,6 +28,7 @@ from hub.store.reader import Run
 from hub.store.resolve import spans_of
 from hub.store.writer import PART_ROWS, Writer
 from parsers.model.reader import ReadAgain
+from parsers.model.records import Config
 
 _PROBE = 4 << 20  # bytes of a file that is not named like a log, before it is given up
 _SETTLED_S = 2.0  # a file changed more recently may change again under the same time stamp
@@ -41,7 +42,7 @@ class Attachment(NamedTuple):
     path: str
     began: int  # the offset of the job's first byte
     live_from: int  # later, if the hub had to be restarted
-    command: Sequence[str] = ()  # the job's, if we started it
+    flags: Config | None = None  # of the job's command, if we started it
 
 
 class Follower:
@@ -189,7 +190,7 @@ class Follower:
         """True once nothing is left to wait for."""
         source, status = reading.source, stream.status
         if self.attached and self.attached.path == source.path:
-            reading.note_launch(self.attached.began, self.attached.command)
+            reading.note_launch(self.attached.began, self.attached.flags)
         if refusal := reading.refusal(source.path):
             if status.st_size != source.size or b"\n" in stream.read(source.cursor.offset, BLOCK):
                 raise refusal

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
@@ -19,7 +19,6 @@ from hub.sources.streams import Stream
 from hub.store.manifest import Cursor, Source
 from parsers import console, readers
 from parsers.console import TOO_LONG, ConsoleReader
-from parsers.model.config import from_arguments, storable
 from parsers.model.reader import STATE_VERSION, FormatUse, Reader, ReaderState
 from parsers.model.records import AttemptRecord, Batch, Config, events_table
 from parsers.model.times import to_micros
@@ -57,10 +56,10 @@ class Reading:
             self._reader = readers.open_reader(self.kind, self.rulebook, self.source.state or self._first_state())
         return self._reader
 
-    def note_launch(self, offset: int, command: Sequence[str]) -> None:
+    def note_launch(self, offset: int, flags: Config | None) -> None:
         """Our own `run` or `watch -` began to append here."""
         self.source.launches = {str(offset): self.source.exit_code} | self.source.launches
-        if flags := storable(from_arguments(command)):
+        if flags:
             self._flags[str(offset)] = flags
 
     def lacking(self) -> list[FormatUse]:

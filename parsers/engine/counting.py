@@ -134,7 +134,7 @@ class BarCounter(Format):
             is_row = (is_set or shown != before) and step != log.last_step
         else:
             is_row = is_new and (shown != self.taken or (was_redrawn and not numbers_itself))
-        if not is_new and self.numbers_redraws:
+        if not is_new and self.numbers_redraws and not self.counts_first:
             self.unnumbered = [*self.unnumbered[-_MOST_UNNUMBERED:], (line.kept(), values | _epoch_of(epoch))]
         else:
             passed, self.unnumbered = self.unnumbered, []

@@ -280,7 +280,7 @@ class Recorder(Questions):
 
     @_report
     def advise(self, situation: str, advice: str) -> None:
-        """Say what to tell the user in case of `no_steps`, `no_loss`, `zero_loss` or `no_checkpoint`."""
+        """Say what to tell the user in case of `no_steps`, `no_loss`, `zero_loss`, `no_checkpoint` or `no_engine`."""
         self._ledger.attempt.details.advice[situation] = advice
 
     @_report

@@ -67,8 +67,8 @@ def rule(
     The method gets `(log, line, match)`, or with `cells` `(log, line, values)`: the numbers in the pattern's named
     groups and in its group `cells`, with `timestamp`. It has *used* the match if it reports to `log`, or returns True.
 
-    A `fallback` is tried only on a line that no other rule has used. A `secondary` rule is heard only while its
-    format owns the attempt. A rule with some `looseness` leaves alone the text that a stricter one has used.
+    A `fallback` is tried only on a line that no named format's rule has used. A `secondary` rule is heard only while
+    its format owns the attempt. A rule with some `looseness` leaves alone the text that a stricter one has used.
     """
     texts = (needles,) if isinstance(needles, str) else needles
     source = pattern or "|".join(map(re.escape, texts))

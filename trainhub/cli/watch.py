@@ -65,6 +65,7 @@ def watch(
     from hub.ingest.format_choice import FormatChoice
     from hub.ingest.job_wrapper import attached_command
     from hub.ingest.watch import Watcher
+    from parsers.model.config import from_arguments, storable
 
     if attached is None:
         from trainhub.cli.terminal.live import status_display
@@ -82,7 +83,7 @@ def watch(
     for url in notify or ():
         with _going_on():
             listeners += make_listeners(None, [url])
-    own = Attachment(os.path.abspath(paths[0]), *attached, attached_command())
+    own = Attachment(os.path.abspath(paths[0]), *attached, storable(from_arguments(attached_command())))
     watcher = Watcher(paths, open_store(store), choice, warn, run=run, poll=poll, listeners=listeners, attached=own)
     _watch_until_the_job_ends(watcher, stop)
 

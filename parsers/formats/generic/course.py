@@ -59,13 +59,13 @@ class StepLine(NamedTuple):
         return (self.epoch or 0, self.printed) > (earlier.epoch or 0, earlier.printed)
 
 
-def step_line(line: Line, values: Values, reading: Reading, headed: int | None) -> StepLine:
-    """`headed` is the epoch that a line of its own has announced."""
+def step_line(line: Line, values: Values, reading: Reading, heading_epoch: int | None) -> StepLine:
+    """`heading_epoch` is the one that a line of its own has announced."""
     return StepLine(
         line,
         values,
         int(values["step"]),
-        values["epoch"] // 1 if math.isfinite(values.get("epoch", math.nan)) else headed,
+        values["epoch"] // 1 if math.isfinite(values.get("epoch", math.nan)) else heading_epoch,
         int(values.get("_total", 0)) or None,
         int(reading.ranks["step"]),
         int(reading.ranks.get("loss", Loss.POLICY)),

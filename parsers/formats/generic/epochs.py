@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from parsers.formats.generic.course import StepLine
 from parsers.plugin import EpochCounter, Recorder
 
-_EPOCH = re.compile(r"(?i)\bepoch[ :=\[#]{1,4}(\d{1,9})")
+EPOCH_MENTION = re.compile(r"(?i)\bepoch[ :=\[#]{1,4}(\d{1,9})")
 FIRST_EPOCH, _IS_GUESSED = "first epoch", "the first epoch is a guess"  # hints
 
 
@@ -31,7 +31,7 @@ class Epochs(EpochCounter):
         return step
 
     def hear_of_epoch(self, text: str) -> None:
-        if found := _EPOCH.search(text):
+        if found := EPOCH_MENTION.search(text):
             epoch, before = int(found[1]), self.mentioned_epoch
             self.is_between_epochs = before is None or epoch > before or (epoch == before and self.is_between_epochs)
             self.mentioned_epoch = epoch

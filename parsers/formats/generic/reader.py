@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from parsers.formats.generic import events
 from parsers.formats.generic.blocks import Blocks
 from parsers.formats.generic.course import step_line
+from parsers.formats.generic.epochs import EPOCH_MENTION
 from parsers.formats.generic.keys import Counter, Loss, is_evaluation
 from parsers.formats.generic.line import Reading, read_line
 from parsers.formats.generic.steps import STRAY, Resume
@@ -111,7 +112,7 @@ class Generic(Blocks, BarCounter):
     def heading(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         self.heading_epoch = int(match[1])
 
-    @rule("epoch", r"(?i)\bepoch[ :=\[#]{1,4}\d", fallback=True)
+    @rule("epoch", EPOCH_MENTION, fallback=True)
     def mention(self, log: Recorder, line: Line, match: re.Match[str]) -> None:
         self.hear_of_epoch(line.text)
 
