@@ -55,6 +55,7 @@ def add_pages(server: flask.Flask, hub: state.State, prefix: str) -> None:
         __name__,
         server=server,  # type: ignore[arg-type]  # Dash takes a Flask app, though its hint omits that
         assets_folder=str(Path(__file__).with_name("assets")),
+        assets_path_ignore=["modules"],  # main.mjs imports them
         requests_pathname_prefix=f"{prefix}/",
         routes_pathname_prefix="/",
         title="trainhub",

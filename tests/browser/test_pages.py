@@ -1,63 +1,18 @@
-"""The dashboard in a real browser. Any console error, dialog or request to another host fails the test."""
+"""The dashboard in a real browser."""
 
 import shutil
-from urllib.parse import parse_qs, urlencode, urlsplit
+from urllib.parse import urlencode
 
 import pytest
+from browsing import HOSTILE, LOSS, place_of, query, wait_for
 from jobs import slurm_job
 from playwright.sync_api import expect
 from support import SAMPLES, append, cli, free_port, get, header, step_line, steps, store_logs, until, write
 
-expect.set_options(timeout=20_000)
-LOSS = "document.querySelector('.js-plotly-plot')"
-HOSTILE = "<img src=x onerror=alert(1)> & <a href='http://example.invalid'>x</a></script>"
 
-
-@pytest.fixture
-def page(browser, spawn):
-    """Asks for `spawn` so that it closes before the servers do."""
-    context, faults = browser.new_context(viewport={"width": 1300, "height": 1100}, timezone_id="Asia/Shanghai"), []
-    page = context.new_page()
-    page.expected = []
-
-    def check(request):
-        if urlsplit(request.url).hostname not in ("127.0.0.1", None):
-            faults.append(request.url)
-
-    context.on("request", check)
-    page.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("dialog", lambda dialog: faults.append(dialog.message))
-    yield page
-    context.close()
-    assert [fault for fault in faults if not any(words in fault for words in page.expected)] == []
-
-
-@pytest.fixture
-def log(tmp_path):
-    return write(tmp_path / "logs" / "train.log", header() + steps(1, 100))
-
-
-def wait_for(page, expression):
-    return until(lambda: page.evaluate(f"(() => {{ try {{ return {expression} }} catch {{ return false }} }})()"))
-
-
-def place_of(page, x, y):
-    """Where a point of the loss chart is on the screen."""
-    page.locator(".js-plotly-plot").first.scroll_into_view_if_needed()
-    return page.evaluate(
-        f"""(() => {{ const chart = {LOSS}, box = chart.getBoundingClientRect(), {{ xaxis, yaxis }} = chart._fullLayout;
-        return [box.x + xaxis._offset + xaxis.d2p({x}), box.y + yaxis._offset + yaxis.d2p({y})] }})()"""
-    )
-
-
-def query(page):
-    return parse_qs(urlsplit(page.url).query)
-
-
-def test_an_empty_hub_says_how_to_add_runs_and_then_shows_lines_as_they_come(page, serve, tmp_path):
+def test_an_empty_hub_says_how_to_add_runs_and_then_shows_lines_as_they_come(page, site, tmp_path):
     (tmp_path / "logs").mkdir()
-    page.goto(serve(tmp_path / "logs"))
+    page.goto(site(tmp_path / "logs"))
     expect(page.get_by_text("trainhub ingest")).to_be_visible()
     log = write(tmp_path / "logs" / "train.log", header() + steps(1, 3))
     expect(page.get_by_role("link", name="train", exact=True)).to_be_visible()
@@ -69,9 +24,9 @@ def test_an_empty_hub_says_how_to_add_runs_and_then_shows_lines_as_they_come(pag
     assert wait_for(page, f"{LOSS}.data[0].x.at(-1) == 4 && {LOSS}.data[0].y.at(-1) == 1.25")
 
 
-def test_a_live_update_keeps_the_zoom_and_nothing_is_sent_while_nothing_changes(page, serve, log):
+def test_a_live_update_keeps_the_zoom_and_nothing_is_sent_while_nothing_changes(page, site, log):
     append(log, steps(101, 6000))
-    page.goto(serve(log) + "/run?run=train")
+    page.goto(site(log) + "/run?run=train")
     wait_for(page, f"{LOSS}.data[0].x.at(-1) == 6000 && {LOSS}.data[0].x.length < 2000")
     page.mouse.move(*place_of(page, 1000, 5))
     page.mouse.down()
@@ -95,8 +50,8 @@ def test_a_live_update_keeps_the_zoom_and_nothing_is_sent_while_nothing_changes(
     assert wait_for(page, f"{LOSS}.data[0].x.at(-1) == 6001 && {LOSS}._fullLayout.xaxis.range[1] > 6000")
 
 
-def test_wall_time_is_the_logs_own_whatever_the_browsers_zone(page, serve, log):
-    page.goto(serve(log) + "/run?run=train&x=wall")
+def test_wall_time_is_the_logs_own_whatever_the_browsers_zone(page, site, log):
+    page.goto(site(log) + "/run?run=train&x=wall")
     wait_for(page, f"{LOSS}._fullLayout.xaxis.range[0].startsWith('2025-03-01 10:00:0')")
     page.mouse.move(*place_of(page, "'2025-03-01 10:00:20'", 6))
     page.mouse.down()
@@ -107,10 +62,10 @@ def test_wall_time_is_the_logs_own_whatever_the_browsers_zone(page, serve, log):
     )
 
 
-def test_the_run_page_leads_from_points_and_events_to_the_log(page, serve, store, tmp_path):
+def test_the_run_page_leads_from_points_and_events_to_the_log(page, site, store, tmp_path):
     log = shutil.copy(SAMPLES / "llama3-8b-pretrain.log", tmp_path)
     spike = store_logs(store, log).rows(["step", "loss"]).to_pylist()[619]
-    page.goto(serve() + "/run?run=llama3-8b-pretrain")
+    page.goto(site() + "/run?run=llama3-8b-pretrain")
     expect(page.locator(".cause")).to_contain_text("gpu_hardware on rank 43")
     expect(page.locator(".cause .cited")).to_contain_text("uncorrectable ECC")
     expect(page.locator(".timeline .down")).to_be_visible()
@@ -130,9 +85,9 @@ def test_the_run_page_leads_from_points_and_events_to_the_log(page, serve, store
     expect(page.locator("#drawer")).to_contain_text("The log is gone")
 
 
-def test_from_the_list_to_a_comparison_whose_link_shows_a_teammate_the_same(page, serve, store):
+def test_from_the_list_to_a_comparison_whose_link_shows_a_teammate_the_same(page, site, store):
     store_logs(store, SAMPLES / "sweep")
-    page.goto(serve())
+    page.goto(site())
     expect(page.locator(".ag-row[row-index='0']")).to_contain_text("cuda_oom")
     page.get_by_placeholder("Filter runs").fill("tp-2")
     expect(page.locator("#runs-grid .ag-row a")).to_have_count(2)
@@ -159,8 +114,8 @@ def test_from_the_list_to_a_comparison_whose_link_shows_a_teammate_the_same(page
     assert len(download.value.path().read_text().splitlines()) == 401
 
 
-def test_login_and_the_prefix_behind_nginx(page, serve, spawn, nginx, log, tmp_path):
-    upstream, ports = serve(log, "--token", "sesame", "--url-prefix", "/team/hub"), [free_port(), free_port()]
+def test_login_and_the_prefix_behind_nginx(page, site, spawn, nginx, log, tmp_path):
+    upstream, ports = site(log, "--token", "sesame", "--url-prefix", "/team/hub"), [free_port(), free_port()]
     # One proxy passes the prefix on, and the other strips it.
     targets = (upstream.removesuffix("/team/hub"), upstream.removesuffix("team/hub"))
     servers = "".join(
@@ -190,9 +145,9 @@ def test_login_and_the_prefix_behind_nginx(page, serve, spawn, nginx, log, tmp_p
         expect(page.locator("#token")).to_be_visible()
 
 
-def test_a_page_says_when_it_has_lost_its_server_and_then_catches_up(page, serve, log):
+def test_a_page_says_when_it_has_lost_its_server_and_then_catches_up(page, site, log):
     page.expected += ["ERR_INTERNET_DISCONNECTED", "did not respond"]
-    page.goto(serve(log) + "/run?run=train")
+    page.goto(site(log) + "/run?run=train")
     wait_for(page, f"{LOSS}.data[0].x.length == 100")
     page.context.set_offline(True)
     expect(page.locator("html")).to_have_class("offline")
@@ -202,12 +157,12 @@ def test_a_page_says_when_it_has_lost_its_server_and_then_catches_up(page, serve
     expect(page.locator("html")).not_to_have_class("offline")
 
 
-def test_a_hostile_name_and_log_stay_text_on_every_page_and_in_the_report(page, serve, store, log, tmp_path):
+def test_a_hostile_name_and_log_stay_text_on_every_page_and_in_the_report(page, site, store, log, tmp_path):
     append(log, f"RuntimeError: CUDA out of memory. {HOSTILE}\n")
     store_logs(store, log, run=HOSTILE)
     store_logs(store, write(tmp_path / "other.log", header(note=HOSTILE) + steps(1, 9)))
     cli("report", "--all", "--out", "report.html")
-    url, both = serve(), urlencode({"run": [HOSTILE, "other"]}, doseq=True)
+    url, both = site(), urlencode({"run": [HOSTILE, "other"]}, doseq=True)
     for address in (url, f"{url}/run?{both}", f"{url}/compare?{both}", (tmp_path / "report.html").as_uri()):
         page.goto(address)
         expect(page.locator("main")).to_contain_text(HOSTILE)
@@ -217,9 +172,9 @@ def test_a_hostile_name_and_log_stay_text_on_every_page_and_in_the_report(page, 
         assert page.locator("main img, main svg a, main a[href^='http']").count() == 0
 
 
-def test_a_phone_needs_no_sideways_scrolling_and_the_theme_can_be_switched(page, serve, store):
+def test_a_phone_needs_no_sideways_scrolling_and_the_theme_can_be_switched(page, site, store):
     store_logs(store, SAMPLES / "llama3-8b-pretrain.log")
-    url = serve()
+    url = site()
     page.set_viewport_size({"width": 380, "height": 800})
     for path in ("/", "/run?run=llama3-8b-pretrain", "/compare?run=llama3-8b-pretrain"):
         page.goto(url + path)
@@ -235,10 +190,10 @@ def test_a_phone_needs_no_sideways_scrolling_and_the_theme_can_be_switched(page,
     assert page.get_by_placeholder("Filter runs").bounding_box()["width"] > 150
 
 
-def test_a_chain_is_one_row_that_opens_to_its_jobs(page, serve, tmp_path):
+def test_a_chain_is_one_row_that_opens_to_its_jobs(page, site, tmp_path):
     slurm_job(tmp_path / "logs", 101, 0, 1, 24)
     slurm_job(tmp_path / "logs", 102, 1, 21, 43, end=None)
-    page.goto(serve(tmp_path / "logs"))
+    page.goto(site(tmp_path / "logs"))
     expect(page.locator(".ag-row a")).to_have_text(["big"])
     expect(page.locator("#tally")).to_have_text("1 stopped")
     page.get_by_role("button", name="2 jobs").click()

@@ -1,17 +1,17 @@
 """The Fleet page in a real browser."""
 
+from browsing import HOSTILE, query
 from playwright.sync_api import expect
 from support import steps, write
-from test_browser import HOSTILE, page, query  # noqa: F401
 from test_fleet import DONE, NODE, crash, job
 
 
-def test_the_page_keeps_its_period_in_the_link_and_shows_a_new_failure(page, serve, work):  # noqa: F811
+def test_the_page_keeps_its_period_in_the_link_and_shows_a_new_failure(page, site, work):
     job(work, 1, 0, 1, 50, NODE)
     job(work, 2, 95, 41, 60, DONE)
     for name in ("a", "b"):
         crash(work / name, name, "n1", f"ValueError: {HOSTILE}")
-    page.goto(serve(work) + "/fleet")
+    page.goto(site(work) + "/fleet")
     expect(page.get_by_role("banner").get_by_role("link", name="Fleet")).to_have_attribute("href", "/fleet")
     expect(page.get_by_text(HOSTILE)).to_be_visible()
     page.get_by_role("button", name="Copy").click()
