@@ -1,6 +1,7 @@
 """The runs and chains of a store. Each is worked out again only when it has changed."""
 
 import contextlib
+import fnmatch
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -111,6 +112,22 @@ class Catalogue:
         """The chains that have no other jobs than these."""
         chains = self.chains().by_name if self.may_be_chained(names) else {}
         return {name: chain for name, chain in chains.items() if set(chain.members) <= set(names)}
+
+    def matching(self, pattern: str) -> dict[str, list[str]]:
+        """The runs and chains of this name or pattern, each with its jobs. All of a chain's jobs give the chain."""
+        if pattern in self.store:
+            return {pattern: [pattern]}
+        chains = self.chains().by_name
+        if pattern in chains:
+            return {pattern: chains[pattern].members}
+        runs = set(fnmatch.filter(self.store.names(), pattern))
+        found = {
+            name: chain.members
+            for name, chain in chains.items()
+            if fnmatch.fnmatch(name, pattern) or runs.issuperset(chain.members)
+        }
+        found |= {name: [name] for name in runs.difference(*found.values())}
+        return {name: found[name] for name in sorted(found, key=natural)}
 
     def overviews(self, names: list[str] | None = None) -> dict[str, Overview | HubError]:
         """By name. A damaged run has its error instead, and keeps no other from opening."""

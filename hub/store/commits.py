@@ -1,14 +1,16 @@
 """Which commits a run's folder holds, and a cheap way to tell that it has changed."""
 
+import contextlib
 import os
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from hub.store.files import fresh_folder_status
 from hub.store.stale import looks_again
 
-MANIFESTS = "manifests"
+MANIFESTS, FACTS = "manifests", "facts"
 _COARSEST_CLOCK_S = 2.0  # two changes this close may leave a folder with the same time
 Stamp = tuple[int, ...]
 _OUT_OF_REACH = (-1,)
@@ -60,7 +62,21 @@ class Stamper:
             # The claim's time tells a run from a removed one of the same name.
             commit = found[-1], _changed(f"{folder}/claim")
             look = self._looks[folder] = _Look(signature, since, now - since > _COARSEST_CLOCK_S, commit)
-        return *look.commit, _changed(f"{folder}/facts")
+        return *look.commit, _changed(f"{folder}/{FACTS}")
+
+
+def restamp(folders: Iterable[Path]) -> None:
+    """Give `facts` folders a later time than that of their last change.
+
+    A reader that looked just before it, within one tick of the file system's clock, would not look again.
+    """
+    deadline = time.monotonic() + _COARSEST_CLOCK_S
+    for folder, written in [(str(folder), _changed(str(folder))) for folder in folders]:
+        with contextlib.suppress(OSError):
+            os.utime(folder)
+            while _changed(folder) == written and time.monotonic() < deadline:
+                time.sleep(0.005)
+                os.utime(folder)
 
 
 @looks_again

@@ -1,4 +1,4 @@
-"""The store's folder: which runs it has, what they are called, and the facts that users have set."""
+"""The store's folder: which runs it has, what they are called, and the facts and labels that users have set."""
 
 import contextlib
 import errno
@@ -6,7 +6,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -14,8 +14,9 @@ from urllib.parse import quote, unquote_to_bytes
 
 from hub.errors import HubError, RunDamaged, RunUnreadable, StoreUnwritable, reason
 from hub.store import manifest
-from hub.store.commits import MANIFESTS, Stamp, Stamper, manifest_path, versions
+from hub.store.commits import FACTS, MANIFESTS, Stamp, Stamper, manifest_path, restamp, versions
 from hub.store.files import decode_name, digest, encode_name, fresh_status, put, unique
+from hub.store.labels import LabelChange, StoredLabels, read_labels, write_labels
 from hub.store.location import store_path
 from hub.store.lock import Lock, check_free
 from hub.store.marks import Marks
@@ -29,6 +30,15 @@ _UNSAFE = re.compile(r"^[._]|[/\\%\x00-\x1f\x7f]")
 _REMOVED = re.compile(r"\.[0-9a-f]{12}")
 _CHAIN = "chain"
 _LONGEST = 200  # bytes in a folder's name
+
+
+def _read_facts(files: list[Path]) -> Config:
+    facts = {}
+    for path in files:
+        if path.suffix == ".json":
+            with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
+                facts.update(json.loads(path.read_bytes()))
+    return facts
 
 
 class Store:
@@ -126,7 +136,15 @@ class Store:
                 raise self._too_new() from None
             except ValueError:
                 break
-            return Run(saved, self.facts(name), folder, lambda: self.run(name), joined_as=self._joined_as(name))
+            files = self._fact_files(name)
+            return Run(
+                saved,
+                _read_facts(files),
+                folder,
+                lambda: self.run(name),
+                joined_as=self._joined_as(name),
+                stored_labels=read_labels(files),
+            )
         raise RunDamaged(
             f"The manifest {path} is damaged; rebuild the run {name} from its log with `trainhub ingest --again`."
         )
@@ -134,34 +152,60 @@ class Store:
     @looks_again
     def facts(self, name: str) -> Config:
         """What `trainhub set` recorded: a file for each key, so that writers need no lock."""
-        facts = {}
-        with contextlib.suppress(FileNotFoundError):
-            for path in sorted((self.folder(name) / "facts").iterdir()):
-                if path.suffix == ".json":
-                    with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
-                        facts.update(json.loads(path.read_bytes()))
-        return facts
+        return _read_facts(self._fact_files(name))
+
+    @looks_again
+    def _fact_files(self, name: str) -> list[Path]:
+        try:
+            return sorted((self.folder(name) / FACTS).iterdir())
+        except FileNotFoundError:
+            return []
 
     def set_facts(self, name: str, facts: Config) -> None:
         """None removes a fact."""
         if name not in self:
             raise self._unknown(name)
-        folder = make_folder(self.folder(name), "facts")
+        folder = make_folder(self.folder(name), FACTS)
         for key, value in facts.items():
             if value is None:
                 (folder / f"{digest(key)}.json").unlink(missing_ok=True)
             else:
                 put(folder / f"{digest(key)}.json", json.dumps({key: value}).encode())
 
+    def labels(self, name: str) -> StoredLabels:
+        if name not in self:
+            raise self._unknown(name)
+        try:
+            return read_labels(self._fact_files(name))
+        except OSError as error:
+            raise RunUnreadable.because(name, self.folder(name), error) from None
+
+    def set_labels(self, change: LabelChange, *, runs: Sequence[str] = (), jobs_of_chains: Sequence[str] = ()) -> None:
+        """A run that we may not write stops it before any has changed."""
+        try:
+            folders = {name: make_folder(self.folder(name), FACTS) for name in (*runs, *jobs_of_chains)}
+            for folder in folders.values():
+                if not os.access(folder, os.W_OK):
+                    os.utime(folder)  # raises the reason
+            for name in runs:
+                write_labels(folders[name], change, for_chain=False)
+            for name in jobs_of_chains:
+                write_labels(folders[name], change, for_chain=True)
+            restamp(folders.values())
+        except FileNotFoundError:
+            raise HubError("A run was removed or renamed while it was being labelled; try again.") from None
+        except OSError as error:
+            raise StoreUnwritable.because(self.path, error) from None
+
     def _joined_as(self, name: str) -> str | None:
         with contextlib.suppress(FileNotFoundError):
-            return decode_name((self.folder(name) / "facts" / _CHAIN).read_bytes())
+            return decode_name((self.folder(name) / FACTS / _CHAIN).read_bytes())
         return None
 
     def join(self, name: str, chain: str) -> None:
         """Put a run into a chain, or with an empty name keep it out of any. Like a fact, this needs no lock."""
         self.set_facts(name, {})
-        put(self.folder(name) / "facts" / _CHAIN, encode_name(chain))
+        put(self.folder(name) / FACTS / _CHAIN, encode_name(chain))
 
     def run_of(self, family: str) -> str | None:
         """The run that last read this family of files."""

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from hub.errors import RunDamaged, RunUnreadable
 from hub.store.attempt import NOTHING, RunAttempt
 from hub.store.derive import with_column
+from hub.store.labels import Labels, StoredLabels, of_chain
 from hub.store.manifest import Manifest, Part, Source
 from hub.store.part_files import PUBLISHED, is_damaged, is_out_of_reach, read_parquet
 from hub.store.resolve import Resolver, spans_of
@@ -42,10 +43,15 @@ class Run:
     members: list["Run"] = field(default_factory=list)
     is_sequence: bool = False
     owners: dict[int, "Run"] = field(default_factory=dict)
+    stored_labels: StoredLabels = field(default_factory=StoredLabels)
 
     @property
     def name(self) -> str:
         return self.manifest.name
+
+    @cached_property
+    def labels(self) -> Labels:
+        return of_chain([job.stored_labels for job in self.members]) if self.members else self.stored_labels.of_run()
 
     @cached_property
     def attempts(self) -> list[RunAttempt]:

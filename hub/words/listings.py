@@ -1,5 +1,6 @@
 """One line about each run, as `runs`, /api/runs and the list page give it."""
 
+import contextlib
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,13 +9,25 @@ from hub.analysis.catalogue import Catalogue
 from hub.analysis.cause import FAULT
 from hub.analysis.overview import Overview
 from hub.errors import HubError
+from hub.store.labels import Labels
 from hub.store.order import natural
 from hub.words import spell
 from hub.words.causes import explain
 from hub.words.speed import estimates, eta_note
 
 STATUSES = ("failed", "stalled", "damaged", "running", "stopped", "finished")  # those that need attention first
-_KEYS_WHEN_DAMAGED = ("name", "status", "format", "last_step", "parquet", "estimated", "error")
+_KEYS_WHEN_DAMAGED = (
+    "name",
+    "status",
+    "format",
+    "last_step",
+    "parquet",
+    "estimated",
+    "error",
+    "tags",
+    "note",
+    "hidden",
+)
 
 
 def is_interruption(ended_by: str | None) -> bool:
@@ -47,6 +60,9 @@ class Listing:
     updated: float | None = None
     cause: ShortCause | None = None
     estimated: dict[str, str] = field(default_factory=dict)
+    tags: list[str] = field(default_factory=list)
+    note: str = ""
+    hidden: bool = False
     error: str | None = None  # of a damaged run
     chain: str | None = None  # the one that it is, or is a job of
     members: list[str] | None = None  # of a chain, the oldest first; None if chains were not looked for
@@ -84,6 +100,9 @@ def listing(brief: Overview, status: str | None = None) -> Listing:
         cause=ShortCause(cause.kind, cause.message, cause.ended_by) if cause else None,
         estimated=estimates(run, brief.speed)
         | ({"eta_s": eta_note(eta_s, brief.goodput)} if eta_s and brief.goodput else {}),
+        tags=list(run.labels.tags),
+        note=run.labels.note,
+        hidden=run.labels.hidden,
         chain=run.name if run.members else None,
         members=[member.name for member in run.members] or None,
     )
@@ -92,7 +111,7 @@ def listing(brief: Overview, status: str | None = None) -> Listing:
 def listings(catalogue: Catalogue, names: list[str] | None = None) -> list[Listing]:
     """Each run. In a list of them all, each also says which chain it is a job of."""
     now = time.time()
-    listed = [_listed(name, found, now) for name, found in catalogue.overviews(names).items()]
+    listed = [_listed(catalogue, name, found, now) for name, found in catalogue.overviews(names).items()]
     if names is None:
         chains = catalogue.chains(as_listed=True)
         for row in listed:
@@ -104,16 +123,21 @@ def folded(catalogue: Catalogue, listed: list[Listing]) -> list[Listing]:
     """With each chain in place of its jobs."""
     names, now = [row.name for row in listed], time.time()
     chains = catalogue.chains_among(names)
-    rows = [_listed(name, catalogue.overview_of(chain), now) for name, chain in chains.items()]
+    rows = [_listed(catalogue, name, catalogue.overview_of(chain), now) for name, chain in chains.items()]
     rows = [row for row in rows if not row.error]  # its damaged job is listed
     members = {member for row in rows for member in row.members or ()}
     return sorted(rows + [row for row in listed if row.name not in members], key=lambda row: natural(row.name))
 
 
-def _listed(name: str, found: Overview | HubError, now: float) -> Listing:
+def _listed(catalogue: Catalogue, name: str, found: Overview | HubError, now: float) -> Listing:
     if isinstance(found, Overview):
         return listing(found, found.status(now))
-    return Listing(name=name, status="damaged", error=str(found))
+    labels = Labels()
+    with contextlib.suppress(HubError):
+        labels = catalogue.store.labels(name).of_run()
+    return Listing(
+        name=name, status="damaged", error=str(found), tags=list(labels.tags), note=labels.note, hidden=labels.hidden
+    )
 
 
 def eta_text(listed: Listing) -> str:

@@ -17,6 +17,7 @@ from trainhub.cli import (
     formats,
     ingest,
     join_split,
+    label,
     notify,
     parse,
     run,
@@ -46,6 +47,7 @@ for other in (runs.runs, show.show, compare.compare, fleet.fleet, sql.sql):
 for writing in (export_report.export, export_report.report):
     app.command()(writing)
 app.command("set")(set_rm_rename.set_)
+app.command()(label.label)
 for overruling in (join_split.join, join_split.split):
     app.command()(overruling)
 for last in (set_rm_rename.rm, set_rm_rename.rename, parse.parse, explain.explain, formats.formats):

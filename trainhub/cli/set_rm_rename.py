@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,25 +12,42 @@ from trainhub.cli.common import finder, open_store, warn
 from trainhub.cli.options import RunArgument, StoreOption
 
 if TYPE_CHECKING:
+    from hub.analysis.catalogue import Catalogue
     from hub.store.folder import Store
+
+StoredRunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help="Names, patterns, logs or chains.")]
+
+
+def stored_runs(catalogue: "Catalogue", references: list[str]) -> dict[str, list[str]]:
+    """The runs and chains that are meant, each with its jobs. No log is read, and an unknown name stands for itself."""
+    from hub.ingest.lookup import stored_name
+
+    found: dict[str, list[str]] = {}
+    for name in (stored_name(reference, catalogue.store) for reference in references):
+        found |= catalogue.matching(name) or {name: [name]}
+    return found
 
 
 def set_(
-    run: RunArgument,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's or chain's name, a pattern, or a log's path.")],
     facts: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="gpu=H100, note=...; KEY= removes one.")],
     store: StoreOption = None,
 ) -> None:
     """Record facts that the log lacks, and notes."""
     from hub.analysis.columns import zone
+    from hub.ingest.overrule import jobs_of
     from hub.store.facts import read_fact, set_facts
 
     given = {key: value for fact in facts for key, value in read_fact(fact).items()}
     if given.get("timezone") is not None and zone(given["timezone"]) is None:
         raise HubError(f"{given['timezone']} is not a time zone; write it as Asia/Shanghai or +08:00.")
-    found = finder(store).one(run)
-    for member in found.members or [found]:
-        set_facts(open_store(store), member.name, given)
-    warn(f"Set {', '.join(given)} for {found.name}.")
+    runs = finder(store)
+    # Stored names come first, so that `*` does not ingest whatever lies in the working directory.
+    stored = {} if os.path.exists(run) else runs.catalogue.matching(run)
+    for name, jobs in (stored or {found.name: jobs_of([found]) for found in runs.all([run])}).items():
+        for job in jobs:
+            set_facts(runs.store, job, given)
+        warn(f"Set {', '.join(given)} for {name}.")
 
 
 def _is_over(hub: "Store", name: str) -> bool:
@@ -42,10 +60,7 @@ def _is_over(hub: "Store", name: str) -> bool:
     return False
 
 
-def rm(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Names, patterns, logs or chains.")],
-    store: StoreOption = None,
-) -> None:
+def rm(runs: StoredRunsArgument, store: StoreOption = None) -> None:
     """Remove runs from the store. Their logs stay."""
     from hub.analysis.catalogue import Catalogue
     from hub.ingest.lookup import stored_name
