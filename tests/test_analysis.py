@@ -263,15 +263,15 @@ def test_thinning_keeps_every_spike_and_the_last_point(holes):
     assert len(kept) <= 2000 and {0, 200_000, *spikes, *(spikes + 1)} <= set(kept)
 
 
-def test_smoothing_is_debiased_and_passes_over_nan():
-    assert smooth(np.array([1, np.nan, 2.0]), 0.5) == pytest.approx([1, 1, 2.5 / 1.5])
+def test_smoothing_is_debiased_and_hides_no_nan():
+    assert smooth(np.array([1, np.nan, 2.0]), 0.5) == pytest.approx([1, np.nan, 2.5 / 1.5], nan_ok=True)
 
 
 @pytest.mark.parametrize("weight", [0.01, 0.6, 0.999])
 def test_smoothing_agrees_with_pandas(weight):
     y = np.random.default_rng(0).normal(3, 1, 100_000)
     y[::7] = np.nan
-    expected = pd.Series(y).ewm(alpha=1 - weight, ignore_na=True).mean()
+    expected = pd.Series(y).ewm(alpha=1 - weight, ignore_na=True).mean().where(np.isfinite(y))
     np.testing.assert_allclose(smooth(y, weight), expected, rtol=1e-9, atol=1e-12)
 
 

@@ -2,9 +2,10 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from parsers.model.schema import METRICS, Array
 
 AXES = ("step", "tokens", "samples", "elapsed", "wall")
 _CACHE_BYTES = 160 << 20
+_KEPT_FILES = 20_000
 T = TypeVar("T", bound=tuple[Array, ...])
 
 
@@ -60,7 +62,7 @@ def thin(y: Array, most: int) -> Array:
 
 
 def smooth(y: Array, weight: float) -> Array:
-    """TensorBoard's debiased exponential mean. Non-finite values are passed over."""
+    """TensorBoard's debiased exponential mean. A value that is not finite stays as it is, and counts for nothing."""
     finite = np.isfinite(y)
     sums, reach = y[finite] * (1 - weight), 1
     # Each pass doubles how far back the sums reach, until older values no longer count.
@@ -68,30 +70,78 @@ def smooth(y: Array, weight: float) -> Array:
         sums[reach:] += weight**reach * sums[:-reach]
         reach *= 2
     sums[:reach] /= 1 - weight ** np.arange(1, min(reach, len(sums)) + 1)
-    return np.append(np.nan, sums).take(np.cumsum(finite))
+    smoothed = y.astype(float)
+    smoothed[finite] = sums
+    return smoothed
+
+
+def _read(run: Run, metrics: list[str]) -> dict[str, tuple[Array, Array]]:
+    """For each, the rows that have it and its values there."""
+    present = {name: [np.empty(0, bool)] for name in metrics}
+    values = {name: [np.empty(0)] for name in metrics}
+    for table in run.batches(list({name if name in METRICS else "extra" for name in metrics}), superseded=True):
+        for name in metrics:
+            column = table[name] if name in METRICS else extra_values(table, name)
+            present[name].append(column.is_valid().to_numpy())
+            values[name].append(numbers(column.drop_null()))
+    return {
+        name: (np.flatnonzero(np.concatenate(present[name])).astype(np.int32), np.concatenate(values.pop(name)))
+        for name in metrics
+    }
+
+
+class _Kept(NamedTuple):
+    run: Run
+    arrays: Any
+    size: int
 
 
 class Curves:
     """Reads curves, and keeps the most recent ones for as long as their run does not change."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[tuple[Any, ...], tuple[Run, Any]] = OrderedDict()
+        self._kept: OrderedDict[tuple[Any, ...], _Kept] = OrderedDict()
+        self._size = 0
+        self._columns_in: dict[tuple[object, ...], frozenset[str]] = {}  # of each file
         self._lock = threading.RLock()
+
+    def _holds(self, run: Run, what: tuple[Any, ...]) -> bool:
+        kept = self._kept.get((run.name, *what))
+        return kept is not None and kept.run is run
 
     def _cached(self, run: Run, what: tuple[Any, ...], make: Callable[[], T]) -> T:
         # One at a time, so that twenty viewers of a live run read it once and not twenty times.
         with self._lock:
             key = (run.name, *what)
-            if key not in self._kept or self._kept[key][0] is not run:
-                self._kept[key] = run, make()
-                sizes = [sum(array.nbytes for array in arrays) + 50_000 for _, arrays in self._kept.values()]
-                for index in range(len(sizes) - 1):
-                    if sum(sizes[index:]) <= _CACHE_BYTES:
-                        break
-                    self._kept.pop(next(other for other in self._kept if other != key))
+            if not self._holds(run, what):
+                made = make()
+                size = sum(array.nbytes for array in made) + 20_000  # and a share of the run that it keeps alive
+                self._size += size - (self._kept.pop(key).size if key in self._kept else 0)
+                self._kept[key] = _Kept(run, made, size)
+                while self._size > _CACHE_BYTES and len(self._kept) > 1:
+                    self._size -= self._kept.popitem(last=False)[1].size
             self._kept.move_to_end(key)
-            kept: T = self._kept[key][1]
-            return kept
+            arrays: T = self._kept[key].arrays
+            return arrays
+
+    def metrics(self, run: Run) -> list[str]:
+        """Those that have a value. A file never changes, so each is looked into once."""
+        with self._lock:
+            return [*self._cached(run, ("columns",), lambda: (self._columns(run),))[0].tolist(), *run.extra_metrics]
+
+    def _columns(self, run: Run) -> Array:
+        found: set[str] = set()
+        if len(self._columns_in) > _KEPT_FILES:
+            self._columns_in.clear()
+        for group in run.groups:
+            key = run.name, group[0].name, group[0].stamp
+            is_file = run.is_current(group) and group[0].name not in run.unsaved
+            if not is_file or (present := self._columns_in.get(key)) is None:
+                table = run.read_group(group, list(METRICS))
+                present = frozenset(name for name in METRICS if table[name].null_count < len(table))
+                self._columns_in |= {key: present} if is_file else {}
+            found |= present
+        return np.array([name for name in METRICS if name in found], str)
 
     def _index(self, run: Run) -> tuple[Array, Array, Array]:
         def make() -> tuple[Array, Array, Array]:
@@ -105,18 +155,18 @@ class Curves:
         if metric not in METRICS and metric not in run.extra_metrics:
             raise HubError(f"The run {run.name} has no metric called {metric}.")
 
-        def make() -> tuple[Array, Array]:
-            present, values = [np.empty(0, bool)], [np.empty(0)]
-            for table in run.batches([metric if metric in METRICS else "extra"], superseded=True):
-                column = table[metric] if metric in METRICS else extra_values(table, metric)
-                present.append(column.is_valid().to_numpy())
-                values.append(numbers(column.drop_null()))
-            return np.flatnonzero(np.concatenate(present)).astype(np.int32), np.concatenate(values)
+        return self._cached(run, ("values", metric), lambda: _read(run, [metric])[metric])
 
-        return self._cached(run, ("values", metric), make)
+    def preload(self, run: Run, metrics: Iterable[str]) -> None:
+        """Reads several at once, which for those in `extra` costs little more than one."""
+        with self._lock:
+            own = set(self.metrics(run))
+            wanted = [name for name in metrics if name in own and not self._holds(run, ("values", name))]
+            for name, values in _read(run, wanted).items() if wanted else ():
+                self._cached(run, ("values", name), partial(tuple, values))
 
     def has(self, run: Run, metric: str) -> bool:
-        return metric in run.extra_metrics or (metric in METRICS and len(self._values(run, metric)[0]) > 0)
+        return metric in (self.metrics(run) if metric in METRICS else run.extra_metrics)
 
     def warming_up(self, run: Run) -> set[int]:
         """The first two rows of each attempt."""
