@@ -120,10 +120,17 @@ class Hub:
         shown: dict[str, Any] = plain(summary_json(found, suspects(found)))
         return shown
 
-    def compare(self, *runs: PathLike, target_loss: float | None = None) -> dict[str, Any]:
+    def compare(
+        self,
+        *runs: PathLike,
+        target_loss: float | None = None,
+        sort: str | None = None,
+        group_by: str | Iterable[str] = (),
+    ) -> dict[str, Any]:
         """What `trainhub compare --json` prints."""
         found = self._finder.all([os.fspath(run) for run in runs])
-        compared: dict[str, Any] = plain(comparison_json(compare.compare(found, target_loss)))
+        comparison = compare.compare(found, target_loss, sort=sort, group_by=group_by)
+        compared: dict[str, Any] = plain(comparison_json(comparison))
         return compared
 
     def fleet(

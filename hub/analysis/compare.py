@@ -1,125 +1,227 @@
 """A sweep table, and how closely two runs' losses agree."""
 
-import math
+import difflib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import median_high
 
 import numpy as np
 
-from hub.analysis import attempts, speed
-from hub.analysis.cause import FAULT
-from hub.analysis.columns import Columns, load, tokens
-from hub.analysis.gpu_load import gpu_load
-from hub.analysis.overview import overview
+from hub.analysis import ranking
+from hub.analysis.columns import Columns
+from hub.analysis.flops import utilisation
+from hub.analysis.measurements import Measured, Measurements, ToTarget, printed_losses
+from hub.analysis.ranking import ComparedRun, Group, Spread, figure_value
+from hub.analysis.settings import SPELLINGS, column_names, differing, setting, short_name
+from hub.errors import HubError
 from hub.store.reader import Run
 from parsers.model.records import Config
-from parsers.model.schema import Array
+from parsers.model.schema import METRICS, Array
+
+__all__ = [
+    "Agreement",
+    "ComparedRun",
+    "Comparison",
+    "Group",
+    "Measurements",
+    "Spread",
+    "ToTarget",
+    "agreement",
+    "compare",
+    "default_baseline",
+    "figure_value",
+    "loss_difference",
+]
 
 _PARTED = 1e-3  # of the loss: well above the console's rounding and the noise of another summation order
-_COLUMNS = ("loss", "consumed_samples", "consumed_tokens", *attempts.COLUMNS, *speed.COLUMNS)
+_STEADY_STEPS = 10
+_FAR_SHORTER = 0.1  # of the median run
+# Sweeps of these alone are after speed.
+_OF_SPEED = {"tp", "pp", "dp", "cp", "ep", "zero", "mbs", "world_size", "gpu"}
+_MOST_NAMED = 12
 
 
 @dataclass
 class Agreement:
     common_steps: int
-    max_difference: float | None
+    max_difference: float | None  # this and the mean are over the steps at which both losses are finite
     max_at_step: int | None
     mean_difference: float | None
-    part_at_step: int | None  # the first at which the losses differ by more than 0.1%
-
-
-@dataclass
-class ToTarget:
-    steps_to_target: int | None = None
-    tokens_to_target: float | None = None
-    time_to_target_s: float | None = None  # of training alone
-
-
-@dataclass
-class ComparedRun:
-    name: str
-    config: Config  # the settings that differ
-    status: str
-    last_step: int | None
-    tokens_per_s_per_gpu: float | None
-    tokens_per_s: float | None
-    step_time_s: float | None
-    mfu: float | None
-    peak_memory_gib: float | None
-    loss: float | None
-    loss_at_equal_tokens: float | None
-    cause: str | None
-    ended_by: str | None
-    to_target: ToTarget | None  # if a target was given
+    part_at_step: int | None  # the first at which the losses differ by more than 0.1%, or just one is finite
+    non_finite_at_step: int | None = None  # the first at which just one is finite
+    non_finite_run: int | None = None  # whose loss is not finite there: 0 for the first run, 1 for the second
+    both_non_finite_steps: int = 0
 
 
 @dataclass
 class Comparison:
-    runs: list[ComparedRun]  # the fastest first
+    runs: list[ComparedRun]  # the best first
     equal_tokens: float | None
     difference: Agreement | None
     order: list[str]  # the runs' names as they were given
     estimated: list[str]  # the runs whose step time is an estimate
+    sort: str = ranking.SPEEDS[0]  # the key in force, after a `-` if it is reversed
+    groups: list[Group] | None = None  # the best first
 
 
-def compare(runs: list[Run], target_loss: float | None = None, assumed: Config | None = None) -> Comparison:
-    run_rows, briefs = [load(run, _COLUMNS).training() for run in runs], list(map(overview, runs))
-    seen = [
-        np.where(np.isfinite(rows["loss"]), tokens(rows, run.config), np.nan)
-        for run, rows in zip(runs, run_rows, strict=True)
-    ]
-    endings = [brief.pulse.blame.ended_by if brief.pulse.blame else None for brief in briefs]
-    reached = [(ending == FAULT, np.nanmax(so_far, initial=0)) for ending, so_far in zip(endings, seen, strict=True)]
-    # A run that died early must not pull the point of comparison back to its first steps.
-    equal = min((pair for pair in reached if pair[1] > 0), default=(False, None))[1]
-    settings, table = attempts.differences([run.config for run in runs]), []
-    for index, (run, rows, brief, so_far) in enumerate(zip(runs, run_rows, briefs, seen, strict=True)):
-        pace, known = speed.steady_speed(rows, run.config | (assumed or {})), np.isfinite(so_far)
-        at_equal = equal is not None and known.any() and so_far[known][0] <= equal <= so_far[known][-1]
-        table.append(
-            ComparedRun(
-                name=run.name,
-                config={key: values[index] for key, values in settings.items()},
-                status=brief.status(),
-                last_step=run.last_step,
-                tokens_per_s_per_gpu=pace.tokens_per_s_per_gpu,
-                tokens_per_s=pace.tokens_per_s,
-                step_time_s=pace.step_time_s,
-                mfu=pace.utilisation.mfu,
-                peak_memory_gib=gpu_load(run).peak_memory_gib,
-                loss=brief.latest["loss"],
-                loss_at_equal_tokens=float(rows["loss"][so_far <= equal][-1]) if at_equal else None,
-                cause=brief.pulse.blame.kind if brief.pulse.blame else None,
-                ended_by=endings[index],
-                to_target=None if target_loss is None else _to_target(rows, so_far, target_loss),
-            )
-        )
-    agreed = agreement(*run_rows) if len(run_rows) == 2 else None
-    estimated = [run.name for run in runs if "step_time_s" in run.estimated]
+def compare(
+    runs: list[Run],
+    target_loss: float | None = None,
+    assumed: Config | None = None,
+    *,
+    sort: str | None = None,
+    group_by: str | Iterable[str] = (),
+    measurements: Measurements | None = None,
+) -> Comparison:
+    """Raises HubError for a key that none of the runs has."""
+    if not runs:
+        raise HubError("There are no runs to compare; name some.")
+    measured = list(map((measurements or Measurements()).of, runs))
+    shortness = _too_short(measured)
+    equal = _equal_tokens(measured, shortness)
+    table = [_row(*pair, equal, target_loss, assumed or {}) for pair in zip(measured, shortness, strict=True)]
+    _add_settings(table)
+    keys = _group_keys(group_by, table)
+    if sort:
+        _add_sort_metric(sort.removeprefix("-"), table, measured)
+    elif not _OF_SPEED.issuperset(map(short_name, keys)):
+        sort = _first_known(("eval_loss", "loss"), table)
+    table = ranking.ranked(table, sort) if sort else ranking.fastest_first(table)
+    sort = sort or _first_known(ranking.SPEEDS, table) or ranking.SPEEDS[0]
     return Comparison(
-        sorted(table, key=_slowness), equal and float(equal), agreed, [run.name for run in runs], estimated
+        table,
+        equal,
+        agreement(*map(printed_losses, runs)) if len(runs) == 2 else None,
+        [run.name for run in runs],
+        [run.name for run in runs if "step_time_s" in run.estimated],
+        sort,
+        ranking.grouped(table, keys, sort) if keys else None,
     )
 
 
-def _slowness(run: ComparedRun) -> tuple[bool, float, float, float]:
-    return (
-        run.ended_by == FAULT,
-        -(run.tokens_per_s_per_gpu or 0),
-        -(run.tokens_per_s or 0),
-        run.step_time_s or math.inf,
+def default_baseline(runs: Sequence[Run], measurements: Measurements | None = None) -> Run:
+    """The first run that has a loss; if possible, one that did not die of a fault and is not too short."""
+    measured = list(map((measurements or Measurements()).of, runs))
+    flaws = [
+        (not len(one.lows), one.has_fault, bool(short))
+        for one, short in zip(measured, _too_short(measured), strict=True)
+    ]
+    return runs[flaws.index(min(flaws))]
+
+
+def _too_short(measured: list[Measured]) -> list[str | None]:
+    """Judged against the others: in a sweep of five-step benchmarks, none is too short."""
+    peers = [one for one in measured if one.steps_logged and not one.has_fault] or measured
+    steady = min(_STEADY_STEPS, max(one.steps_logged for one in peers) / 2)
+    usual_steps = median_high(one.overview.run.last_step or 0 for one in peers)
+    usual_tokens = median_high(one.tokens_reached for one in peers)
+
+    def why(one: Measured) -> str | None:
+        if not one.steps_logged:
+            return None
+        if one.steps_logged < steady:
+            return ranking.UNSTEADY
+        # A larger batch gets as far in fewer steps.
+        has_few_tokens = not usual_tokens or one.tokens_reached < _FAR_SHORTER * usual_tokens
+        has_few_steps = (one.overview.run.last_step or 0) < _FAR_SHORTER * usual_steps
+        return ranking.FAR_SHORTER if has_few_steps and has_few_tokens else None
+
+    return list(map(why, measured))
+
+
+def _equal_tokens(measured: list[Measured], shortness: list[str | None]) -> float | None:
+    """A run that died or has barely begun must not pull the point of comparison back to its first steps."""
+    reached = sorted(
+        (one.has_fault, short == ranking.UNSTEADY, bool(short), tokens)
+        for one, short in zip(measured, shortness, strict=True)
+        if (tokens := one.tokens_reached)
+    )
+    sound = [tokens for has_fault, is_unsteady, _, tokens in reached if not has_fault and not is_unsteady]
+    if len(sound) == 2:  # a young run beside a long one, which would otherwise be compared with nothing
+        return min(sound)
+    return reached[0][-1] if reached else None
+
+
+def _row(one: Measured, short: str | None, equal: float | None, target: float | None, assumed: Config) -> ComparedRun:
+    run, pace, blame = one.overview.run, one.speed, one.overview.pulse.blame
+    used = utilisation(run.config | assumed, pace.tokens_per_s_per_gpu) if assumed else pace.utilisation
+    return ComparedRun(
+        name=run.name,
+        config={},
+        status=one.overview.status(),
+        last_step=run.last_step,
+        tokens_per_s_per_gpu=pace.tokens_per_s_per_gpu,
+        tokens_per_s=pace.tokens_per_s,
+        step_time_s=pace.step_time_s,
+        mfu=used.mfu,
+        peak_memory_gib=one.peak_memory_gib,
+        loss=one.overview.latest["loss"],
+        loss_at_equal_tokens=one.loss_at(equal),
+        cause=blame.kind if blame else None,
+        ended_by=blame.ended_by if blame else None,
+        to_target=None if target is None else one.to_target(target),
+        eval_loss=one.figure("eval_loss"),
+        too_short=short,
+        whole_config=run.config,
     )
 
 
-def _to_target(rows: Columns, so_far: Array, target: float) -> ToTarget:
-    """The time is known only for a log that starts at the beginning."""
-    hits = np.flatnonzero((rows["loss"] <= target) & (rows["loss"] != 0))
-    if not len(hits):
-        return ToTarget()
-    hit, covered, seconds = int(hits[0]), np.diff(rows["step"], prepend=min(0, rows["step"][0] - 1)), math.nan
-    if covered[0] <= covered[1:].max(initial=covered[0] if len(covered) == 1 else 0):
-        seconds = float((covered * rows["step_time_s"])[: hit + 1].sum())
-    return ToTarget(
-        int(rows["step"][hit]), *(value if math.isfinite(value) else None for value in (float(so_far[hit]), seconds))
-    )
+def _add_settings(table: list[ComparedRun]) -> None:
+    names = column_names([row.whole_config for row in table])
+    renamed = [{names[key]: value for key, value in row.whole_config.items()} for row in table]
+    found = differing(renamed, [row.last_step is not None for row in table])
+    spelled = [key for key, name in names.items() if name in found]
+    for index, row in enumerate(table):
+        row.settings = {name: values[index] for name, values in found.items()}
+        row.config = {key: row.whole_config.get(key) for key in spelled}
+
+
+def _first_known(keys: Iterable[str], table: list[ComparedRun]) -> str | None:
+    return next((key for key in keys if any(figure_value(row, key) is not None for row in table)), None)
+
+
+def _is_setting(key: str, table: list[ComparedRun]) -> bool:
+    return any(key in row.whole_config or setting(row.whole_config, key) is not None for row in table)
+
+
+def _group_keys(group_by: str | Iterable[str], table: list[ComparedRun]) -> list[str]:
+    given = ",".join([group_by] if isinstance(group_by, str) else group_by)
+    keys = list(dict.fromkeys(filter(None, map(str.strip, given.split(",")))))
+    for key in keys:
+        if not _is_setting(key, table):
+            choices = sorted(table[0].settings, key=lambda name: name not in SPELLINGS)
+            more = f" and {len(choices) - _MOST_NAMED} more" * (len(choices) > _MOST_NAMED)
+            offer = f"they differ in {', '.join(choices[:_MOST_NAMED])}{more}" if choices else "no setting differs"
+            near = _near(key, {name for row in table for name in row.whole_config})
+            raise HubError(
+                f"None of these runs has a setting {key}{near}, and {offer}; "
+                f"record it with `trainhub set RUN {key}=VALUE`."
+            )
+    return keys
+
+
+def _add_sort_metric(key: str, table: list[ComparedRun], measured: list[Measured]) -> None:
+    """A key is a figure, or else a setting, or else a metric: `lr` is the one that was set, if a log says."""
+    if key in ranking.TO_TARGET and not table[0].to_target:
+        raise HubError(f"Sorting by {key} needs a target; give one with --target-loss.")
+    figures = [*ranking.FIGURES, *ranking.TO_TARGET, *ranking.TEXTS]
+    if key in figures or _is_setting(key.removeprefix(ranking.SETTING), table):
+        return
+    for row, one in zip(table, measured, strict=True):
+        row.metrics[key] = one.figure(key)
+    if all(row.metrics[key] is None for row in table):
+        metrics = {*METRICS, *(name for one in measured for name in one.overview.run.extra_metrics)}
+        raise HubError(
+            f"None of these runs has a figure, metric or setting {key}"
+            f"{_near(key, {*figures, *metrics, *table[0].settings} - {key})}; "
+            "sort by one such as tokens_per_s, mfu, loss or eval_loss."
+        )
+
+
+def _near(key: str, known: set[str]) -> str:
+    holding = sorted((name for name in sorted(known) if len(key) > 2 and key.lower() in name.lower()), key=len)
+    near = list(dict.fromkeys([*difflib.get_close_matches(key, known, cutoff=0.7), *holding]))[:3]
+    return f" (did you mean {' or '.join(near)}?)" if near else ""
 
 
 def loss_difference(base: tuple[Array, Array], other: tuple[Array, Array]) -> tuple[Array, Array, Array]:
@@ -130,16 +232,19 @@ def loss_difference(base: tuple[Array, Array], other: tuple[Array, Array]) -> tu
 
 
 def agreement(first: Columns, second: Columns) -> Agreement:
-    curves = [(rows["step"][known := np.isfinite(rows["loss"])], rows["loss"][known]) for rows in (first, second)]
-    steps, difference, base = loss_difference(curves[0], curves[1])
-    if not len(steps):
-        return Agreement(0, None, None, None, None)
-    size = np.abs(difference)
-    parted = steps[size > _PARTED * np.abs(base)]
+    """Of two runs' `printed_losses`. Where neither loss is finite, they do not differ."""
+    steps, mine, theirs = np.intersect1d(first["step"], second["step"], assume_unique=True, return_indices=True)
+    base, other = first["loss"][mine], second["loss"][theirs]
+    both, just_one = np.isfinite(base) & np.isfinite(other), np.isfinite(base) != np.isfinite(other)
+    size = np.abs(other[both] - base[both])
+    parted = np.append(steps[both][size > _PARTED * np.abs(base[both])], steps[just_one])
     return Agreement(
-        len(steps),
-        float(size.max()),
-        int(steps[size.argmax()]),
-        float(size.mean()),
-        int(parted[0]) if len(parted) else None,
+        common_steps=len(steps),
+        max_difference=float(size.max()) if len(size) else None,
+        max_at_step=int(steps[both][size.argmax()]) if len(size) else None,
+        mean_difference=float(size.mean()) if len(size) else None,
+        part_at_step=int(parted.min()) if len(parted) else None,
+        non_finite_at_step=int(steps[just_one][0]) if just_one.any() else None,
+        non_finite_run=int(np.isfinite(base[just_one][0])) if just_one.any() else None,
+        both_non_finite_steps=int(np.count_nonzero(~both & ~just_one)),
     )

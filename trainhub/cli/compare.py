@@ -20,8 +20,16 @@ def compare(
     csv: CsvOption = False,
     formats: FormatsOption = None,
     store: StoreOption = None,
+    sort: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="Rank by this figure, metric or setting, best first; -KEY reverses."),
+    ] = None,
+    group_by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="Average the runs that share this setting; repeat it, or use commas."),
+    ] = None,
 ) -> None:
-    """Rank a sweep by speed; for two runs, say where their losses part."""
+    """Rank a sweep by speed or any other figure; for two runs, say where their losses part."""
     do_without_pandas()
     from hub.analysis import compare as analysis
     from hub.exports.tables import csv_bytes
@@ -30,7 +38,9 @@ def compare(
     from trainhub.cli.terminal.comparison import print_comparison
 
     assumed = hardware(gpu, peak_tflops)
-    comparison = analysis.compare(finder(store, formats).all(runs), target_loss, assumed)
+    comparison = analysis.compare(
+        finder(store, formats).all(runs), target_loss, assumed, sort=sort, group_by=group_by or ()
+    )
     if json:
         print(to_json(comparison_json(comparison), 2))
     elif csv:
