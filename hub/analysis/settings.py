@@ -8,18 +8,18 @@ from hub.analysis.attempts import INCIDENTAL
 from parsers.model.config import CANONICAL
 from parsers.model.records import Config
 
-# What people sweep, by the name that they use, with the names that frameworks and file names have for it.
+# What people sweep, the likeliest first, with the other names that frameworks and file names have for it.
 SPELLINGS = {
+    "lr": ("learning_rate",),
     "tp": ("tensor_model_parallel_size", "tensor_parallel_size", "tp_size"),
     "pp": ("pipeline_model_parallel_size", "pipeline_parallel_size", "pp_size"),
-    "dp": ("data_parallel_size", "dp_size"),
-    "cp": ("context_parallel_size", "cp_size"),
-    "ep": ("expert_model_parallel_size", "ep_size"),
-    "zero": ("zero_optimization_stage", "zero_stage"),
     "mbs": ("micro_batch_size", "train_micro_batch_size_per_gpu", "per_device_train_batch_size"),
     "gbs": ("global_batch_size", "train_batch_size"),
-    "lr": ("learning_rate",),
+    "zero": ("zero_optimization_stage", "zero_stage"),
     "seed": (),
+    "cp": ("context_parallel_size", "cp_size"),
+    "ep": ("expert_model_parallel_size", "ep_size"),
+    "dp": ("data_parallel_size", "dp_size"),
     "world_size": (),
     "seq_length": ("seq", "seqlen", "seq_len", "encoder_seq_length"),
     "total_steps": ("train_iters", "max_steps"),

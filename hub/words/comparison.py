@@ -84,10 +84,10 @@ def telling_settings(comparison: Comparison) -> dict[str, list[Any]]:
     in_names = {short_name(word) for run in runs for word in re.findall("[a-z]{2,}", run.name.lower())}
     settings = {key: [run.settings[key] for run in runs] for key in runs[0].settings}
 
-    def obscurity(key: str) -> tuple[bool, ...]:
-        values = settings[key]
+    def obscurity(key: str) -> tuple[int, ...]:
+        values, place = settings[key], list(SPELLINGS).index(key) if key in SPELLINGS else len(SPELLINGS)
         is_long = any(len(str(value)) > _LONGEST_VALUE for value in values)
-        return short_name(key) not in chosen, key not in in_names, key not in SPELLINGS, None in values, is_long
+        return short_name(key) not in chosen, key not in in_names, place, None in values, is_long
 
     return {key: settings[key] for key in sorted(settings, key=obscurity)}
 
