@@ -1,23 +1,30 @@
-"""The routes for scripts: JSON, CSV and Prometheus. All are read-only."""
+"""The routes for scripts: JSON, CSV and Prometheus. Only /api/labels changes the store."""
 
+import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import flask
+import msgspec
 import numpy as np
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
+from werkzeug.exceptions import RequestEntityTooLarge
 
+from dashboards.guard import require_writer
 from dashboards.state import State
 from hub.analysis.fleet import fleet
+from hub.analysis.labelling import label
 from hub.analysis.ledger import stored
 from hub.analysis.period import Period
 from hub.analysis.series import AXES, thin
-from hub.errors import HubError, RunUnreadable
+from hub.errors import HubError, RunUnreadable, StoreUnwritable
 from hub.exports.tables import csv_pieces
 from hub.plain import to_json
 from hub.sources.last_lines import suspects
+from hub.store.files import encode_name
+from hub.store.labels import BadLabel, LabelChange
 from hub.words.fleet import fleet_json
 from hub.words.listings import STATUSES
 from hub.words.summary import summary_json
@@ -31,12 +38,23 @@ _GAUGES = {
     "step_time_s": ("step_time_seconds", "The steady step time."),
     "tokens_per_s": ("tokens_per_second", "The steady throughput of the whole job."),
     "mfu": ("mfu_ratio", "Model FLOPs utilisation, by PaLM's convention."),
-    "updated": ("last_update_timestamp_seconds", "When the log was last written."),
+    "updated": (
+        "last_update_timestamp_seconds",
+        "When the log was last written; for a copy of an old log, its own last time.",
+    ),
 }
 
 
 class _BadRequest(HubError):
     pass
+
+
+class _LabelRequest(msgspec.Struct, forbid_unknown_fields=True):
+    runs: Annotated[list[str], msgspec.Meta(min_length=1)]
+    tag: list[str] = []
+    untag: list[str] = []
+    note: str | None = None
+    hidden: bool | None = None
 
 
 class _Latest(Collector):
@@ -75,6 +93,19 @@ def _run_name() -> str:
     return name
 
 
+def _label_request() -> tuple[list[str], LabelChange]:
+    try:
+        # msgspec's own decoder refuses the escapes that /api/runs gives for a name that is not UTF-8.
+        asked = msgspec.convert(json.loads(flask.request.get_data()), _LabelRequest)
+        encode_name("".join(asked.runs))
+        return list(dict.fromkeys(asked.runs)), LabelChange(asked.tag, asked.untag, asked.note, asked.hidden)
+    except RequestEntityTooLarge:
+        raise _BadRequest(f"A request can have {flask.request.max_content_length:,} bytes; send fewer runs.") from None
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        example = '{"runs": ["NAME"], "tag": ["best"], "untag": [], "note": "TEXT", "hidden": false}'
+        raise _BadRequest(f"The request is not understood ({error}); send JSON such as {example}.") from None
+
+
 def is_route(path: str) -> bool:
     return path.startswith("/api/") or path in ("/healthz", "/metrics")
 
@@ -101,8 +132,19 @@ def add_routes(server: flask.Flask, state: State) -> None:
 
     @server.get("/api/run")
     def run() -> flask.Response:
-        summary = state.summary(_run_name())
-        return _json(summary_json(summary, suspects(summary)))
+        summary = state.summary(name := _run_name())
+        # A summary may be a moment old, and whoever has just set a label expects to see it.
+        return _json(summary_json(summary, suspects(summary)) | vars(state.run(name).labels))
+
+    @server.post("/api/labels")
+    def labels() -> flask.Response:
+        require_writer()
+        try:
+            return _json(label(state.catalogue, *_label_request()))
+        except BadLabel as error:
+            raise _BadRequest(error) from None
+        except (StoreUnwritable, RunUnreadable) as error:
+            return _json({"error": str(error)}, 403)
 
     @server.get("/api/fleet")
     def whole_fleet() -> flask.Response:
@@ -136,7 +178,8 @@ def add_routes(server: flask.Flask, state: State) -> None:
 
     @server.get("/api/<path:unknown>")
     def other(unknown: str) -> flask.Response:
-        return _json({"error": "The routes are /api/runs, /api/run, /api/fleet, /api/series and /api/export.csv."}, 404)
+        known = "/api/runs, /api/run, /api/fleet, /api/series, /api/export.csv and POST /api/labels"
+        return _json({"error": f"The routes are {known}."}, 404)
 
     @server.get("/metrics")
     def metrics() -> flask.Response:

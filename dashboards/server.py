@@ -23,11 +23,17 @@ from hub.store.folder import Store
 _THREADS = 6
 
 
-def create_app(store: Store, token: str | None = None, url_prefix: str = "", hosts: Sequence[str] = ()) -> flask.Flask:
+def create_app(
+    store: Store,
+    token: str | None = None,
+    url_prefix: str = "",
+    hosts: Sequence[str] = (),
+    write_token: str | None = None,
+) -> flask.Flask:
     prefix = f"/{url_prefix.strip('/')}".rstrip("/")
     if not re.fullmatch(r"(/[\w.~@-]+)*", prefix, re.ASCII):
         raise HubError(f"{url_prefix} cannot be a URL prefix; write it as /trainhub, in letters, digits, - and _.")
-    routes, state, loading = _guarded(token, prefix, hosts), State(store), threading.Lock()
+    routes, state, loading = _guarded(token, prefix, hosts, write_token), State(store), threading.Lock()
     add_routes(routes, state)
     answer = routes.wsgi_app
 
@@ -36,7 +42,7 @@ def create_app(store: Store, token: str | None = None, url_prefix: str = "", hos
         """Dash loads for the first visitor, since that takes as long as reading a large log."""
         from dashboards.app import add_pages
 
-        add_pages(server := _guarded(token, prefix, hosts), state, prefix)
+        add_pages(server := _guarded(token, prefix, hosts, write_token), state, prefix)
         return server
 
     def dispatch(environ: dict[str, Any], respond: Any) -> Iterable[bytes]:
@@ -53,11 +59,11 @@ def create_app(store: Store, token: str | None = None, url_prefix: str = "", hos
     return routes
 
 
-def _guarded(token: str | None, prefix: str, hosts: Sequence[str]) -> flask.Flask:
+def _guarded(token: str | None, prefix: str, hosts: Sequence[str], write_token: str | None) -> flask.Flask:
     server = flask.Flask(__name__, static_folder=None)
     server.config.update(COMPRESS_LEVEL=1, COMPRESS_BR_LEVEL=1, MAX_CONTENT_LENGTH=16 << 20)
     Compress(server)
-    add_guard(server, token, prefix, hosts)
+    add_guard(server, token, prefix, hosts, write_token)
 
     @server.after_request
     def keep_text_as_text(response: flask.Response) -> flask.Response:
@@ -68,14 +74,19 @@ def _guarded(token: str | None, prefix: str, hosts: Sequence[str]) -> flask.Flas
 
 
 def start(
-    store: Store, listener: socket.socket, token: str | None, url_prefix: str, hosts: Sequence[str]
+    store: Store,
+    listener: socket.socket,
+    token: str | None,
+    url_prefix: str,
+    hosts: Sequence[str],
+    write_token: str | None = None,
 ) -> tuple[str, str | None]:
     """Serve on a background thread. Returns the URL, and the token if one had to be made up."""
     host, port = listener.getsockname()[:2]
     address = ipaddress.ip_address(host)
     generated = None if token or address.is_loopback else secrets.token_urlsafe(18)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    app = create_app(store, token or generated, url_prefix, hosts)
+    app = create_app(store, token or generated, url_prefix, hosts, write_token)
     server = waitress.create_server(app, sockets=[listener], threads=_THREADS, connection_limit=500, ident="trainhub")
     threading.Thread(target=server.run, daemon=True).start()
     shown = socket.gethostname() if address.is_unspecified else f"[{host}]" if address.version == 6 else host

@@ -1,7 +1,9 @@
 """The JSON routes, Prometheus and the guard."""
 
 import gzip
+import json
 import math
+import shutil
 import subprocess
 
 import flask
@@ -10,8 +12,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from support import TRAINHUB, append, get, get_json, header, loaded, loss_at, step_line, steps, store_logs, until, write
 
 from dashboards.app import add_pages
+from dashboards.guard import access
 from dashboards.server import create_app
 from dashboards.state import State
+from hub.errors import HubError
 from hub.sources.excerpts import log_around
 
 NAME = 'a"b\\c\n{d}'
@@ -85,6 +89,81 @@ def test_a_token_guards_every_route_but_healthz(client, store):
         == 200
     )
     assert web.post("/login", data={"token": "sesame", "next": "//elsewhere"}).location == "/"
+
+
+WRITER, READER = {"Authorization": "Bearer pen"}, {"Authorization": "Bearer sesame"}
+OWN_PAGE = {"X-Trainhub": "1", "Sec-Fetch-Site": "same-origin"}
+
+
+def tag(web, headers=None, path="/api/labels", **more):
+    return web.post(path, json={"runs": [NAME], "tag": ["基线"]} | more, headers=headers)
+
+
+def test_only_the_write_token_changes_labels(client, store):
+    both = client(token="sesame", write_token="pen")
+    refused = [tag(client(), WRITER), tag(client(token="sesame"), READER), tag(both, READER), tag(both)]
+    refused += [tag(client(write_token="pen"), headers) for headers in (None, READER, {"Authorization": "Bearer "})]
+    assert [answer.status_code for answer in refused] == [403, 403, 403, 401, 401, 401, 401]
+    assert all(answer.json["error"] for answer in refused) and not store.run(NAME).labels.tags
+    assert both.get("/api/run", query_string={"run": NAME}, headers=WRITER).json["tags"] == []
+    labels = {"tags": ["基线"], "note": "why", "hidden": True}
+    assert tag(both, WRITER, note="why", hidden=True).json == {NAME: labels}
+    assert both.get("/api/run", query_string={"run": NAME}, headers=READER).json.items() >= labels.items()
+    assert both.get("/api/runs", headers=READER).json[0].items() >= labels.items()
+    with pytest.raises(HubError, match="the same"):
+        client(token="pen", write_token="pen")
+
+
+def test_a_bad_request_for_labels_changes_nothing(client, store):
+    web = client(write_token="pen")
+    bad = [{"runs": []}, {"runs": NAME}, {"runs": ["\ud800"]}, {"tags": ["x"]}, {"tag": [1]}, {"tag": [" "]}]
+    bad += [{"hidden": "no"}, {"note": "\ud800"}, {"note": "x" * (17 << 20)}, {"tag": list(map(str, range(51)))}]
+    answers = [tag(web, WRITER, **more) for more in bad]
+    answers += [web.post("/api/labels", data=body, headers=WRITER) for body in ("", "[]", b"\xff", "[" * 100_000)]
+    assert {answer.status_code for answer in answers if answer.json["error"]} == {400}
+    assert {tag(web, WRITER, runs=[NAME, other]).status_code for other in ("*", "", "../x", "\0")} == {404}
+    assert not store.run(NAME).labels.tags
+    shutil.rmtree(facts := store.folder(NAME) / "facts", ignore_errors=True)
+    facts.symlink_to(facts)
+    assert (answer := tag(web, WRITER)).status_code == 403 and "cannot be" in answer.json["error"]
+
+
+@pytest.mark.parametrize("token", [None, "sesame"])
+def test_a_browser_signs_in_to_write_and_other_pages_cannot_use_its_cookie(client, store, token):
+    web, route = client(token=token, write_token="pen", url_prefix="/hub"), "/hub/api/labels"
+    web.post("/hub/login", data={"token": "sesame"})
+    assert tag(web, OWN_PAGE, route).status_code == (403 if token else 401)
+    assert "X-Frame-Options" not in web.get("/hub/api/runs").headers
+    form = web.get("/hub/login", query_string={"next": "/run?run=基"})
+    assert form.status_code == 200 and "write token" in form.text and 'value="/run?run=%E5%9F%BA"' in form.text
+    signed = web.post("/hub/login", data={"token": "pen", "next": "/run?run=a"})
+    assert signed.location == "/hub/run?run=a" and "HttpOnly" in signed.headers["Set-Cookie"]
+    foreign = [{}, *(OWN_PAGE | {"Sec-Fetch-Site": site} for site in ("same-site", "cross-site", "none"))]
+    answers = [tag(web, headers, route) for headers in foreign]
+    answers.append(web.post(route, data=json.dumps({"runs": [NAME], "tag": ["x"]}), headers=OWN_PAGE))
+    answers.append(web.options(route, headers={"Access-Control-Request-Method": "POST"}))
+    assert {answer.status_code for answer in answers} == {403} and not store.run(NAME).labels.tags
+    assert tag(web, OWN_PAGE, route).json[NAME]["tags"] == ["基线"]
+    assert web.get("/hub/api/runs").headers["X-Frame-Options"] == "SAMEORIGIN"
+
+
+def test_a_write_token_alone_keeps_the_host_check_and_the_login_stays_on_this_server(client):
+    web, elsewhere = client(write_token="pen"), {"Host": "hub.example"}
+    assert web.post("/login", data={"token": "pen"}, headers=elsewhere).status_code == 403
+    assert tag(web, WRITER | elsewhere).status_code == 403
+    for place in ("//hub.example", "/\\hub.example", "https://hub.example"):
+        assert web.post("/login", data={"token": "pen", "next": place}).location == "/"
+    assert web.post("/login", data={"token": "pen", "next": "/\t/x"}).location == "/%09/x"
+
+
+def test_pages_can_ask_what_a_visitor_may_do(store):
+    def asked(app, headers=None):
+        with app.test_request_context(headers=headers):
+            return access()
+
+    app = create_app(store, "sesame", write_token="pen")
+    assert [asked(app, WRITER), asked(app, READER)] == ["write", "may_sign_in"]
+    assert asked(create_app(store), WRITER) == asked(flask.Flask("bare"), WRITER) == access() == "read"
 
 
 def test_the_log_view_masks_secrets_and_knows_when_the_log_is_gone(log, store):

@@ -1,5 +1,6 @@
 """Whether a run is still advancing. That is judged by its steps: a growing file is not progress."""
 
+import contextlib
 import time
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,17 +8,18 @@ from datetime import datetime
 import numpy as np
 
 from hub.analysis.cause import Blame, blame_for
-from hub.analysis.columns import Columns, median
+from hub.analysis.columns import Columns, median, zone
 from hub.store.attempt import RunAttempt
 from hub.store.lock import holder
 from hub.store.manifest import Source
 from hub.store.reader import Run
-from parsers.model.times import to_micros
+from parsers.model.times import to_datetime, to_micros
 
 SHORTEST_STALL_S = 120.0
 _START_UP_S = 1800.0  # the first step has a limit of its own
 GIVE_UP_S = 86400.0
 _ZONES_S = 26 * 3600  # how far apart two clocks can be that tell the same moment
+_UNIX_TIMED = ("events", "wandb")  # kinds of sources
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Pulse:
     patience: float  # seconds without a step before it counts as stalled
     is_recent: bool  # not an old log that was merely copied lately
     seen_advancing: bool
+    updated: float  # `written`, or for a copy of an old log, its own last time
 
     def status(self, run: Run, now: float | None = None) -> str:
         now = now or time.time()
@@ -50,22 +53,40 @@ def pulse(run: Run, recent: Columns) -> Pulse:
     sources = run.manifest.sources
     written = max((source.written for source in sources), default=0)
     if not run.attempts:
-        return Pulse(None, None, written, written, _START_UP_S, True, False)
+        return Pulse(None, None, written, written, _START_UP_S, True, False, written)
     attempt = run.attempts[-1]
     blame, mine = blame_for(attempt), [piece.source for piece in attempt.pieces]
     begun = attempt.record.steps.position is not None
     stepped = max((s.stepped + s.lag for s in mine if s.stepped), default=0) if begun else written
     advancing = any(source.seen_advancing for source in sources)
     clocked = [source for source in mine if source.attempts[-1].end.time is not None]
+    is_recent, training = advancing or any(map(is_contemporary, clocked or mine)), recent.training()
     return Pulse(
         "failed" if blame else "finished" if is_finished(attempt) else None,
         blame,
         stepped or written,
         written,
-        _patience(recent.training()) if begun else _START_UP_S,
-        advancing or any(map(is_contemporary, clocked or mine)),
+        _patience(training) if begun else _START_UP_S,
+        is_recent,
         advancing,
+        written if is_recent else _own_last_time(attempt, training, written),
     )
+
+
+def _own_last_time(attempt: RunAttempt, rows: Columns, written: float) -> float:
+    """Of a log whose clock disagrees with its file's time, `written`. That stands if later steps explain the gap."""
+    record, untimed_s = attempt.record, 0.0
+    if record.steps.last_time is None and record.steps.last is not None:
+        untimed_s = (record.steps.last - (record.start.loaded or 0)) * (median(rows["step_time_s"]) or 0)
+    # The times of other files are Unix times, which their readers have put in this machine's zone.
+    is_printed = any(piece.source.kind not in _UNIX_TIMED for piece in attempt.pieces if piece.record.end.time)
+    with contextlib.suppress(OverflowError, ValueError, OSError):
+        if record.end.time is not None:
+            its_zone = zone(attempt.config.get("timezone")) if is_printed else None
+            own = to_datetime(record.end.time).replace(tzinfo=its_zone).timestamp()
+            if own <= time.time() and not own <= written < own + untimed_s + _ZONES_S:
+                return own
+    return written
 
 
 def is_finished(attempt: RunAttempt) -> bool:

@@ -185,8 +185,7 @@ class Store:
         try:
             folders = {name: make_folder(self.folder(name), FACTS) for name in (*runs, *jobs_of_chains)}
             for folder in folders.values():
-                if not os.access(folder, os.W_OK):
-                    os.utime(folder)  # raises the reason
+                os.utime(folder)
             for name in runs:
                 write_labels(folders[name], change, for_chain=False)
             for name in jobs_of_chains:

@@ -1,7 +1,8 @@
 """A run's labels in words."""
 
-from hub.store.labels import Labels
-from hub.store.reader import Run
+from collections.abc import Iterable
+
+from hub.store.labels import Labels, StoredLabels
 
 
 def label_lines(labels: Labels) -> list[str]:
@@ -9,9 +10,9 @@ def label_lines(labels: Labels) -> list[str]:
     return [" · ".join(marks)] * bool(marks) + (f"note: {labels.note}".splitlines() if labels.note else [])
 
 
-def label_warnings(run: Run) -> list[str]:
+def label_warnings(runs: Iterable[StoredLabels]) -> list[str]:
     return [
-        f"A label of {job.name} cannot be read and is left out; set it again, or delete {path}."
-        for job in run.members or [run]
-        for path in job.stored_labels.damaged
+        f"The label in {path} cannot be read and is left out; set it again, or delete that file."
+        for run in runs
+        for path in run.damaged
     ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ from hub.analysis.catalogue import Catalogue
 from hub.analysis.cause import FAULT
 from hub.analysis.overview import Overview
 from hub.errors import HubError
-from hub.store.labels import Labels
+from hub.store.labels import Labels, clean_tag
 from hub.store.order import natural
 from hub.words import spell
 from hub.words.causes import explain
@@ -79,6 +80,24 @@ class Listing:
         return {key: value for key, value in keys.items() if key not in left_out}
 
 
+@dataclass
+class ListFilter:
+    """A run must have all of the tags, and one of the statuses."""
+
+    tags: Sequence[str] = ()
+    statuses: Sequence[str] = ()
+    with_hidden: bool = True
+
+    def __post_init__(self) -> None:
+        self.tags = list(map(clean_tag, self.tags))
+        for status in self.statuses:
+            if status not in STATUSES:
+                raise HubError(f"There is no status {status!r}; choose from {', '.join(STATUSES)}.")
+
+    def matches(self, row: Listing) -> bool:
+        return set(self.tags) <= set(row.tags) and (not self.statuses or row.status in self.statuses)
+
+
 def listing(brief: Overview, status: str | None = None) -> Listing:
     run, status, cause = brief.run, status or brief.status(), brief.pulse.blame and explain(brief.pulse.blame)
     eta_s = brief.eta_s(status)
@@ -96,7 +115,7 @@ def listing(brief: Overview, status: str | None = None) -> Listing:
         tokens_per_s=brief.speed.tokens_per_s,
         mfu=brief.speed.utilisation.mfu,
         eta_s=eta_s,
-        updated=brief.pulse.written,
+        updated=brief.pulse.updated,
         cause=ShortCause(cause.kind, cause.message, cause.ended_by) if cause else None,
         estimated=estimates(run, brief.speed)
         | ({"eta_s": eta_note(eta_s, brief.goodput)} if eta_s and brief.goodput else {}),

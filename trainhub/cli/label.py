@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from hub.words.spell import printable
-from trainhub.cli.common import open_store
+from trainhub.cli.common import open_store, warn
 from trainhub.cli.options import JsonOption, StoreOption
 from trainhub.cli.set_rm_rename import StoredRunsArgument, stored_runs
 
@@ -24,10 +24,13 @@ def label(
     from hub.analysis.catalogue import Catalogue
     from hub.plain import to_json
     from hub.store.labels import LabelChange
-    from hub.words.labels import label_lines
+    from hub.words.labels import label_lines, label_warnings
 
     change, catalogue = LabelChange(tag or (), untag or (), note, hide), Catalogue(open_store(store))
-    found = labelling.label(catalogue, list(stored_runs(catalogue, runs)), change)
+    meant = stored_runs(catalogue, runs)
+    found = labelling.label(catalogue, list(meant), change)
+    for warning in label_warnings(catalogue.store.labels(job) for jobs in meant.values() for job in jobs):
+        warn(warning)
     if json:
         print(to_json(found, 2))
         return

@@ -13,10 +13,21 @@ ChainsOption = Annotated[
 ]
 
 
-def runs(chains: ChainsOption = None, json: JsonOption = False, store: StoreOption = None) -> None:
+def runs(
+    chains: ChainsOption = None,
+    tag: Annotated[list[str] | None, typer.Option("--tag", metavar="TAG", help="Only runs with all of these.")] = None,
+    status: Annotated[
+        list[str] | None, typer.Option("--status", metavar="STATUS", help="Only runs with one of these.")
+    ] = None,
+    hidden: Annotated[bool, typer.Option("--hidden", help="List hidden runs too, as JSON always does.")] = False,
+    json: JsonOption = False,
+    store: StoreOption = None,
+) -> None:
     """List the runs in the store."""
     do_without_pandas()
     from hub.analysis.catalogue import Catalogue
+    from hub.words.listings import ListFilter
     from trainhub.cli.terminal.tables import print_runs
 
-    print_runs(Catalogue(open_store(store)), None, json, chains=chains)
+    wanted = ListFilter(tag or (), status or (), with_hidden=hidden or json)
+    print_runs(Catalogue(open_store(store)), None, json, chains=chains, wanted=wanted)

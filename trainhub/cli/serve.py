@@ -16,6 +16,9 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on; any but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8050,
     token: Annotated[str | None, typer.Option(envvar="TRAINHUB_TOKEN", help="Ask visitors for this.")] = None,
+    write_token: Annotated[
+        str | None, typer.Option(envvar="TRAINHUB_WRITE_TOKEN", help="Its holder may also edit labels.")
+    ] = None,
     url_prefix: Annotated[str, typer.Option(metavar="/PATH", help="The path under which a proxy serves us.")] = "",
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A Host header to accept with no token.")
@@ -52,7 +55,7 @@ def serve(
     try:
         from dashboards.server import start
 
-        url, generated = start(hub, address, token, url_prefix, allow_host or [])
+        url, generated = start(hub, address, token, url_prefix, allow_host or [], write_token)
         print(f"Dashboard: {url}", flush=True)
         if generated:
             print(f"Token: {generated}", flush=True)

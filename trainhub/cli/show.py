@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from trainhub.cli.common import do_without_pandas, finder, hardware
+from trainhub.cli.common import do_without_pandas, finder, hardware, warn
 from trainhub.cli.options import FormatsOption, GpuOption, JsonOption, PeakOption, RunArgument, StoreOption
 
 
@@ -24,7 +24,9 @@ def show(
     from hub.analysis.summary import summarise
     from hub.plain import to_json
     from hub.sources.last_lines import suspects
+    from hub.words.labels import label_lines, label_warnings
     from hub.words.notices import place_in_chain
+    from hub.words.spell import printable
     from hub.words.summary import summary_json
     from trainhub.cli.terminal.summary import print_summary
 
@@ -37,4 +39,8 @@ def show(
         name = summary.run.name
         chain = runs.catalogue.chains().of(name) if runs.catalogue.may_be_chained([name]) else None
         print_summary(summary, place_in_chain(name, chain))
+        if lines := label_lines(summary.run.labels):
+            print("\nLabels", *map(printable, lines), sep="\n  ")
+    for note in label_warnings(job.stored_labels for job in summary.run.members or [summary.run]):
+        warn(note)
     raise typer.Exit(int(exit_status and summary.status in ("failed", "stalled")))

@@ -11,7 +11,8 @@ from rich.text import Text
 from hub.analysis.catalogue import Catalogue
 from hub.plain import plain, to_json
 from hub.words import spell
-from hub.words.listings import Listing, folded, listings
+from hub.words.labels import label_warnings
+from hub.words.listings import ListFilter, Listing, folded, listings
 from hub.words.notices import chain_doubts, warnings
 from trainhub.cli.common import warn
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 _STATUS_STYLES = {"running": "green", "stalled": "yellow", "failed": "red", "damaged": "red", "finished": "blue"}
 _MOST_ROWS, _GAP = 200, 2
-_LEFT = {"run", "format", "status", "cause", "from", "reads"}
+_LEFT = {"run", "format", "status", "cause", "tags", "from", "reads"}
 
 
 def console() -> Console:
@@ -88,31 +89,52 @@ def runs_table(listed: list[Listing]) -> Group:
             spell.roughly(spell.count(row.tokens_per_s), "tokens_per_s" in row.estimated),
             spell.roughly(spell.duration(row.eta_s), "eta_s" in row.estimated),
             row.cause.kind if row.cause else "",
+            ", ".join(["(hidden)"] * row.hidden + row.tags),
         ]
         for row in listed
     ]
-    heads = ["run", "jobs", "format", "status", "step", "loss", "tokens/s", "ETA", "cause"]
+    heads = ["run", "jobs", "format", "status", "step", "loss", "tokens/s", "ETA", "cause", "tags"]
     return table(
-        heads, rows, spare=("format", "tokens/s", "ETA"), calm={row.name for row in listed if row.is_interrupted}
+        heads,
+        rows,
+        spare=("format", "tokens/s", "ETA"),
+        wrap="tags",
+        calm={row.name for row in listed if row.is_interrupted},
     )
 
 
-def print_runs(catalogue: Catalogue, names: list[str] | None, json: bool, *, chains: bool | None = None) -> bool:
+def print_runs(
+    catalogue: Catalogue,
+    names: list[str] | None,
+    json: bool,
+    *,
+    chains: bool | None = None,
+    wanted: ListFilter | None = None,
+) -> bool:
     """False if one of them is damaged. Unless `chains` says otherwise, a table has each in place of its jobs."""
-    listed = listings(catalogue, names)
-    shown = folded(catalogue, listed) if (not json if chains is None else chains) else listed
+    listed, wanted = listings(catalogue, names), wanted or ListFilter()
+    rows = folded(catalogue, listed) if (not json if chains is None else chains) else listed
+    matching = [row for row in rows if wanted.matches(row)]
+    shown = [row for row in matching if wanted.with_hidden or not row.hidden]
     if json:
         print(to_json([row.as_json() for row in shown], 2))
-    elif listed:
+    elif shown:
         console().print(runs_table(shown))
-    else:
+    elif not listed:
         warn(f"The store {catalogue.store.path} has no runs yet; add some with `trainhub ingest PATH`.")
+    elif not matching:
+        warn(f"No run matches; `trainhub runs --hidden` lists all {len(rows):,} with their statuses and tags.")
+    if left_out := len(matching) - len(shown):
+        warn(f"Left out {spell.plural(left_out, 'hidden run')}; --hidden lists {'it' if left_out == 1 else 'them'}.")
+    jobs = {job for row in shown for job in row.members or [row.name]}
+    listed = [row for row in listed if row.name in jobs]
     runs = [brief.run for row in listed if not row.error and (brief := catalogue.known(row.name))]
     errors = [row.error for row in listed if row.error]
     doubts = catalogue.chains().doubts if names is None or catalogue.may_be_chained(names) else {}
     for note in [
         *errors,
         *(note for run in runs for note in warnings(run, lines=names is not None)),
+        *label_warnings(run.stored_labels for run in runs),
         *chain_doubts({run.name: doubts[run.name] for run in runs if run.name in doubts}),
     ]:
         warn(note)
