@@ -1,60 +1,48 @@
-"""The Dash app. Each second a page asks whether its runs have changed, and is sent nothing while they have not."""
+"""The Dash app: the frame around every page, and the scripts that keep a page up to date."""
 
-import contextlib
 from pathlib import Path
 
 import flask
-from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html
-from dash.exceptions import PreventUpdate
+from dash import ALL, ClientsideFunction, Dash, Input, html
 
-from dashboards import state
-from dashboards.charts.area import add_charts, charted
+from dashboards.markup import Node
 from dashboards.pages import compare, fleet, run, runs
 from dashboards.pages.log_view import add_log_view
-from dashboards.view import View
-from dashboards.widgets import Node, digest
-from hub.errors import HubError
-from hub.words.listings import listing
+from dashboards.refresh import add_refresh
+from dashboards.state import State
+from dashboards.visit import Page
 
 _POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; font-src 'self' data:; "
     "script-src 'self' "
 )
-_PAGES = {"runs": runs, "run": run, "compare": compare, "fleet": fleet}
+_ASSETS = Path(__file__).with_name("assets")
+_PAGES: dict[str, Page] = {"runs": runs, "run": run, "compare": compare, "fleet": fleet}
 
 
 def shell(prefix: str) -> Node:
     links = [
         html.A("trainhub", href=f"{prefix}/", className="brand"),
-        html.A("Runs", href=f"{prefix}/"),
-        html.A("Compare", href=f"{prefix}/compare"),
-        html.A("Fleet", href=f"{prefix}/fleet"),
+        html.A("Runs", href=f"{prefix}/", id="go-runs"),
+        html.A("Compare", href=f"{prefix}/compare", id="go-compare"),
+        html.A("Fleet", href=f"{prefix}/fleet", id="go-fleet"),
     ]
     theme = html.Button("◐", id="theme", title="Light or dark")
-    return html.Div(
-        [dcc.Location(id="url"), html.Header([*links, theme]), html.Main(id="page"), html.Aside(id="drawer")]
-    )
+    return html.Div([html.Header([*links, theme]), html.Main(id="page")])
 
 
-def page(hub: state.State, kind: str, query: str, prefix: str) -> list[Node]:
-    view = View.parse(query)
-    body = _PAGES[kind].layout(hub, view, prefix)
-    if kind == "fleet":  # it polls by itself, since the stores below set off the charts' callbacks
-        return [*body, dcc.Store(id="picked")]
-    # `version` changes when the store does, and `drawn` says which charts there are.
-    stores = {"view": query, "kind": kind, "version": None, "drawn": None, "picked": None}
-    return [
-        *body,
-        dcc.Interval(id="tick", interval=1000),
-        *(dcc.Store(id=name, data=data) for name, data in stores.items()),
-    ]
+def _head(prefix: str) -> str:
+    """With every module named at once, so that a slow line does not find them one import at a time."""
+    modules = (path.name for path in sorted((_ASSETS / "modules").glob("*.js")))
+    preloads = "".join(f'<link rel="modulepreload" href="{prefix}/assets/modules/{name}">' for name in modules)
+    return f'<link rel="icon" href="{prefix}/assets/icon.svg">{preloads}'
 
 
-def add_pages(server: flask.Flask, hub: state.State, prefix: str) -> None:
+def add_pages(server: flask.Flask, hub: State, prefix: str) -> None:
     app = Dash(
         __name__,
         server=server,  # type: ignore[arg-type]  # Dash takes a Flask app, though its hint omits that
-        assets_folder=str(Path(__file__).with_name("assets")),
+        assets_folder=str(_ASSETS),
         assets_path_ignore=["modules"],  # main.mjs imports them
         requests_pathname_prefix=f"{prefix}/",
         routes_pathname_prefix="/",
@@ -63,47 +51,13 @@ def add_pages(server: flask.Flask, hub: state.State, prefix: str) -> None:
         suppress_callback_exceptions=True,
         add_log_handler=False,
     )
-    app.index_string = app.index_string.replace("{%favicon%}", f'<link rel="icon" href="{prefix}/assets/icon.svg">')
+    app.index_string = app.index_string.replace("{%favicon%}", _head(prefix))
     app.layout = shell(prefix)
-
-    @app.callback(Output("page", "children"), Input("url", "pathname"), Input("url", "search"))
-    def open_page(path: str | None, query: str | None) -> list[Node]:
-        kind = (path or "").removeprefix(prefix).strip("/")
-        return page(hub, kind if kind in _PAGES else "runs", query or "", prefix)
-
-    @app.callback(
-        Output("version", "data"),
-        Input("tick", "n_intervals"),
-        State("kind", "data"),
-        State("view", "data"),
-        State("version", "data"),
+    app.clientside_callback(
+        ClientsideFunction("trainhub", "onControl"), Input({"control": ALL}, "value"), prevent_initial_call=True
     )
-    def look_for_news(_: int | None, kind: str, query: str, known: int | None) -> int:
-        view = View.parse(query)
-        news: list[object] = [hub.catalogue.stamp(shown.name) for shown in charted(hub, kind, view)]
-        with contextlib.suppress(HubError):
-            if kind == "run" and view.runs:
-                summary = hub.summary(view.runs[0])
-                news.append(listing(summary.overview, summary.status))
-            else:
-                rows = hub.listings(shared=True) + hub.listings(shared=True, chains=True)
-                news += [row for row in rows if kind == "runs" or row.name in view.runs]
-        if digest(news) == known:
-            raise PreventUpdate
-        return digest(news)
-
-    add_charts(app, hub, prefix)
+    add_refresh(server, hub, prefix, _PAGES)
     add_log_view(app, hub)
-    for module in _PAGES.values():
-        module.add_callbacks(app, hub)
-    for function, inputs in {
-        "onControl": Input({"control": ALL}, "value"),
-        "onZoom": Input({"chart": ALL}, "relayoutData"),
-        "onPoint": [Input({"chart": ALL}, "clickData"), State({"chart": ALL}, "figure")],
-        "onSelect": Input("runs-grid", "selectedRows"),
-        "onConfigSearch": Input("config-search", "value"),
-    }.items():
-        app.clientside_callback(ClientsideFunction("trainhub", function), inputs, prevent_initial_call=True)
     policy = _POLICY + " ".join(app.csp_hashes())
 
     @server.after_request

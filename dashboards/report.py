@@ -1,85 +1,88 @@
 """One HTML file that opens offline: the dashboard's own panels and figures, with Plotly inside."""
 
 import json
+from datetime import datetime
 from html import escape
 from importlib.resources import files
 
 from dash import html
 from plotly.offline import get_plotlyjs
 
-from dashboards.charts import figures
-from dashboards.charts.area import legend
+from dashboards.charts.figures import METRIC, Charts
+from dashboards.charts.pens import legend
+from dashboards.charts.sections import lead_charts
+from dashboards.markup import Node, to_html
 from dashboards.pages import run_panels
-from dashboards.pages.compare import config_difference, sweep
+from dashboards.pages.compare_panels import differing_settings, ranking
+from dashboards.pages.labels import chips
 from dashboards.view import View
-from dashboards.widgets import Node, table
-from hub.analysis.compare import compare
-from hub.analysis.overview import Overview
+from dashboards.widgets import data
+from hub.analysis.compare import Measurements, compare, default_baseline
 from hub.analysis.series import Curves
 from hub.analysis.summary import Summary, summarise
 from hub.store.reader import Run
+from hub.words import spell
 
 _PAGE = """<!doctype html><html lang="en"><head><meta charset="utf-8"><title>{title}</title>
 <link rel="icon" href="data:,">
 <meta name="viewport" content="width=device-width,initial-scale=1"><style>{style}</style></head>
-<body class="report"><main>{body}</main><script>{plotly}</script><script>
-document.querySelectorAll("[data-figure]").forEach((chart) => {{
-  const {{ data, layout }} = JSON.parse(chart.dataset.figure);
-  Plotly.newPlot(chart, data, layout, {config});
-}});
+<body class="report"><main>{body}</main><script>{plotly}</script><script type="module">{plot}
+for (const holder of document.querySelectorAll("[data-figures]")) {{
+  const figures = JSON.parse(holder.dataset.figures);
+  holder.querySelectorAll(".chart").forEach((card) => draw(card, figures[card.dataset.chart]));
+}}
 </script></body></html>"""
 
 
-def to_html(node: Node) -> str:
-    """Dash's html components as markup. Text and attributes are always escaped."""
-    if isinstance(node, list | tuple):
-        return "".join(map(to_html, node))
-    if node is None or isinstance(node, str):
-        return escape(node or "")
-    described = node.to_plotly_json()
-    tag, properties = described["type"].lower(), described["props"]
-    children = properties.pop("children", None)
-    if "style" in properties:
-        properties["style"] = ";".join(f"{key}:{value}" for key, value in properties["style"].items())
-    attributes = "".join(f' {key.removesuffix("Name")}="{escape(value)}"' for key, value in properties.items())
-    return f"<{tag}{attributes}>{to_html(children)}</{tag}>"
+def _asset(name: str) -> str:
+    return files("dashboards").joinpath(f"assets/{name}").read_text(encoding="utf-8")
 
 
-def _charts(curves: Curves, briefs: list[Overview], summary: Summary | None) -> Node:
-    metrics = figures.chart_metrics(curves, [brief.run for brief in briefs], View(), difference=summary is None)
-    charts = []
-    for index, metric in enumerate(metrics):
-        held = {"data-figure": json.dumps(figures.figure(curves, briefs, metric, View(), summary))}
-        wide = index == 0 or metric == figures.DIFFERENCE
-        charts.append(html.Div(html.Div(**held), className="chart card" + " wide" * wide))  # type: ignore[arg-type]
-    return html.Div(charts, className="charts")
+def _charts(charts: Charts) -> list[Node]:
+    drawn = html.Div(lead_charts(charts), **data(figures=json.dumps(charts.figures(charts.lead))))
+    others = [metric for metric in charts.owners if METRIC + metric not in charts.lead]
+    more = f"Not drawn here: {spell.some(others, 8)}. The dashboard and `trainhub plot` have them."
+    return [drawn, html.P(more, className="muted") if others else None]
+
+
+def _comparison(curves: Curves, summaries: list[Summary]) -> list[Node]:
+    runs, measurements = [summary.run for summary in summaries], Measurements()
+    comparison, baseline = compare(runs, measurements=measurements), default_baseline(runs, measurements)
+    charts = Charts(curves, [summary.overview for summary in summaries], View(), baseline=baseline)
+    title = html.H1(f"{len(runs)} runs")
+    return [
+        title,
+        *ranking(comparison, charts.pens),
+        legend(charts.pens),
+        *_charts(charts),
+        differing_settings(comparison),
+    ]
+
+
+def _run(curves: Curves, summary: Summary) -> list[Node]:
+    labels, config = summary.run.labels, run_panels.settings(summary)
+    return [
+        run_panels.heading(summary, *chips(labels)),
+        html.P(labels.note, className="own-note") if labels.note else None,
+        run_panels.tiles(summary, curves.metrics(summary.run)),
+        *run_panels.verdict(summary),
+        *_charts(Charts(curves, [summary.overview], View(), summary)),
+        *run_panels.details(summary).values(),
+        html.Details([html.Summary("Config"), config.children[1:]], className="card") if config is not None else None,
+    ]
 
 
 def render_report(runs: list[Run]) -> str:
-    curves, summaries, body = Curves(), list(map(summarise, runs)), list[Node]()
-    if len(runs) > 1:
-        comparison = compare(runs)
-        body += [
-            html.H1(f"{len(runs)} runs"),
-            *sweep(comparison),
-            html.Div(legend(comparison.order), className="keys"),
-        ]
-        body += [
-            _charts(curves, [summary.overview for summary in summaries], None),
-            config_difference(comparison),
-        ]
-    for summary in summaries:
-        config = table(["Setting", "Value", "Changes"], (list(row.values()) for row in run_panels.settings(summary)))
-        body += [
-            run_panels.heading(summary),
-            *run_panels.verdict(summary),
-            _charts(curves, [summary.overview], summary),
-        ]
-        body += [*run_panels.details(summary), html.Details([html.Summary("Config"), config], className="card")]
+    curves, summaries = Curves(), list(map(summarise, runs))
+    made = (
+        f"Made by trainhub on {datetime.now().astimezone():%Y-%m-%d at %H:%M (UTC%z)}, from the logs as they were then."
+    )
+    body = [html.P(made, className="muted"), *(_comparison(curves, summaries) if len(runs) > 1 else ())]
+    body += [_run(curves, summary) for summary in summaries]
     return _PAGE.format(
         title=escape(runs[0].name if len(runs) == 1 else f"{len(runs)} runs") + " · trainhub",
-        style=files("dashboards").joinpath("assets/style.css").read_text(encoding="utf-8"),
+        style=_asset("style.css") + _asset("charts.css"),
         body=to_html(body),
         plotly=get_plotlyjs(),
-        config=json.dumps(figures.CONFIG),
+        plot=_asset("modules/plot.js"),
     )

@@ -29,11 +29,12 @@ def create_app(
     url_prefix: str = "",
     hosts: Sequence[str] = (),
     write_token: str | None = None,
+    watched: Sequence[str] = (),
 ) -> flask.Flask:
     prefix = f"/{url_prefix.strip('/')}".rstrip("/")
     if not re.fullmatch(r"(/[\w.~@-]+)*", prefix, re.ASCII):
         raise HubError(f"{url_prefix} cannot be a URL prefix; write it as /trainhub, in letters, digits, - and _.")
-    routes, state, loading = _guarded(token, prefix, hosts, write_token), State(store), threading.Lock()
+    routes, state, loading = _guarded(token, prefix, hosts, write_token), State(store, watched), threading.Lock()
     add_routes(routes, state)
     answer = routes.wsgi_app
 
@@ -80,13 +81,14 @@ def start(
     url_prefix: str,
     hosts: Sequence[str],
     write_token: str | None = None,
+    watched: Sequence[str] = (),
 ) -> tuple[str, str | None]:
     """Serve on a background thread. Returns the URL, and the token if one had to be made up."""
     host, port = listener.getsockname()[:2]
     address = ipaddress.ip_address(host)
     generated = None if token or address.is_loopback else secrets.token_urlsafe(18)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    app = create_app(store, token or generated, url_prefix, hosts, write_token)
+    app = create_app(store, token or generated, url_prefix, hosts, write_token, watched)
     server = waitress.create_server(app, sockets=[listener], threads=_THREADS, connection_limit=500, ident="trainhub")
     threading.Thread(target=server.run, daemon=True).start()
     shown = socket.gethostname() if address.is_unspecified else f"[{host}]" if address.version == 6 else host

@@ -2,11 +2,14 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hub.analysis.catalogue import Catalogue
 from hub.analysis.chains import Chain, Chains
 from hub.analysis.ledger import Ledger
+from hub.analysis.measurements import Measurements
+from hub.analysis.overview import Overview
 from hub.analysis.series import Curves
 from hub.analysis.summary import Summary, summarise
 from hub.store.folder import Store
@@ -29,9 +32,9 @@ def _is_stale(read_at: float, runs: int) -> bool:
 
 
 class State:
-    def __init__(self, store: Store) -> None:
-        self.store, self.catalogue, self.curves = store, Catalogue(store), Curves()
-        self.ledger = Ledger(self.catalogue)
+    def __init__(self, store: Store, watched: Sequence[str] = ()) -> None:
+        self.store, self.watched, self.catalogue, self.curves = store, watched, Catalogue(store), Curves()
+        self.ledger, self.measurements = Ledger(self.catalogue), Measurements()
         self._listed_at, self._listed = 0.0, list[Listing]()
         self._folded: list[Listing] | None = None
         self._chained_at, self._chains, self._chaining = 0.0, Chains(), threading.Lock()
@@ -55,10 +58,13 @@ class State:
                 self._chains, self._chained_at = self.catalogue.chains(), time.monotonic()
             return self._chains.of(name)
 
+    def overview(self, name: str) -> Overview:
+        with self._reading:
+            return self.catalogue.get(name)
+
     def run(self, name: str) -> Run:
         """The same object for as long as the run does not change."""
-        with self._reading:
-            return self.catalogue.get(name).run
+        return self.overview(name).run
 
     def summary(self, name: str) -> Summary:
         with self._summarising:

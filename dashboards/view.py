@@ -1,13 +1,12 @@
 """What a page shows. The URL's query holds all of it, so a pasted link shows a teammate the same."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, urlencode
 
 from hub.analysis.series import AXES
-
-_MOST_RUNS, _MOST_METRICS = 50, 24
 
 
 def _number(text: str) -> float | None:
@@ -17,37 +16,59 @@ def _number(text: str) -> float | None:
         return None
 
 
+def query_of(**keys: str | Sequence[str]) -> str:
+    """A run's name may hold bytes that are not UTF-8."""
+    return "?" + urlencode(keys, doseq=True, errors="surrogateescape")
+
+
 @dataclass(frozen=True)
 class View:
+    """The keys that only the browser reads, such as the list's sort and the log's line, are not here."""
+
     runs: tuple[str, ...] = ()
     axis: str = "step"
     log: bool = False
     smoothing: float = 0
-    low: float | None = None
-    high: float | None = None
-    metrics: tuple[str, ...] = ()  # beyond the usual ones
+    zoom: tuple[float, float] | None = None
+    pinned: tuple[str, ...] = ()  # metrics
+    find: str = ""  # words in a metric's name
+    search: str = ""  # the list's filter
+    columns: tuple[str, ...] = ()  # added to the list
     baseline: str = ""
-    search: str = ""
+    sort: str = ""
+    group_by: tuple[str, ...] = ()
+    figure: str = ""  # the one that is plotted against a setting
+    against: str = ""
     since: str = ""  # as typed
     until: str = ""
 
     @classmethod
     def parse(cls, query: str | None) -> Self:
         """Whatever makes no sense falls back on its default."""
-        lists = parse_qs((query or "").removeprefix("?"))
-        one = {key: values[-1] for key, values in lists.items()}
-        low, high = _number(one.get("from", "")), _number(one.get("to", ""))
-        zoomed = low is not None and high is not None and low < high
+        lists = parse_qs((query or "").removeprefix("?"), errors="surrogateescape")
+
+        def one(key: str) -> str:
+            return lists.get(key, [""])[-1]
+
+        def each(key: str) -> tuple[str, ...]:
+            return tuple(dict.fromkeys(lists.get(key, ())))
+
+        low, high = _number(one("from")), _number(one("to"))
         return cls(
-            tuple(dict.fromkeys(lists.get("run", ())))[:_MOST_RUNS],
-            one["x"] if one.get("x") in AXES else "step",
-            one.get("log") == "1",
-            min(max(_number(one.get("smooth", "")) or 0, 0), 0.999),
-            low if zoomed else None,
-            high if zoomed else None,
-            tuple(dict.fromkeys(lists.get("metric", ())))[:_MOST_METRICS],
-            one.get("base", ""),
-            one.get("q", ""),
-            one.get("since", ""),
-            one.get("until", ""),
+            runs=each("run"),
+            axis=one("x") if one("x") in AXES else "step",
+            log=one("log") == "1",
+            smoothing=min(max(_number(one("smooth")) or 0, 0), 0.999),
+            zoom=(low, high) if low is not None and high is not None and low < high else None,
+            pinned=each("metric"),
+            find=one("find"),
+            search=one("q"),
+            columns=each("column"),
+            baseline=one("base"),
+            sort=one("sort"),
+            group_by=each("group"),
+            figure=one("figure"),
+            against=one("against"),
+            since=one("since"),
+            until=one("until"),
         )

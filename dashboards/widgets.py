@@ -1,44 +1,53 @@
 """Small parts that several pages and the report are built of."""
 
-import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dash import html
+from dash import dcc, html
 
+from dashboards.markup import Markup, to_html
+from dashboards.markup import Node as Node
+from dashboards.view import query_of
 from hub.words import spell
 
-Node = Any
-GRID_OPTIONS = {
-    "animateRows": False,
-    "enableCellTextSelection": True,
-    "suppressCellFocus": True,
-    "rowHeight": 36,
-    "headerHeight": 36,
-}
+_ROWS_IN_SIGHT = 12  # in a box that scrolls
 
 
 def card(title: str, *children: Node, kind: str = "") -> Node:
     return html.Section([html.H2(title), *children], className=f"card {kind}")
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[Node]], kind: str = "") -> Node:
-    """Columns that hold nothing are left out."""
+def table(heads: Sequence[Node], rows: Iterable[Sequence[Node]], kind: str = "") -> Node:
+    """Columns that hold nothing are left out. A long table scrolls, and says how long it is."""
     body = list(rows)
-    kept = [
-        i
-        for i in range(len(heads))
-        if any(not isinstance(row[i], str) or row[i] not in ("", spell.MISSING) for row in body)
-    ]
-    head = html.Thead(html.Tr([html.Th(heads[i]) for i in kept]))
-    return html.Div(
-        html.Table([head, html.Tbody([html.Tr([html.Td(row[i]) for i in kept]) for row in body])]),
-        className=f"scrolls {kind}",
-    )
+    kept = [i for i in range(len(heads)) if any(row[i] not in ("", spell.MISSING) for row in body)]
+
+    def line(tag: str, cells: Sequence[Node]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{to_html(cells[i])}</{tag}>" for i in kept) + "</tr>"
+
+    lines = "".join(line("td", row) for row in body)
+    whole = Markup(f"<table><thead>{line('th', heads)}</thead><tbody>{lines}</tbody></table>")
+    if len(body) <= _ROWS_IN_SIGHT:
+        return html.Div(whole, className=f"scrolls {kind}")
+    unfold = html.Button(f"Show all {len(body):,} rows", className="unfold")
+    return html.Div([html.Div(whole, className=f"scrolls {kind}"), unfold], className="long")
 
 
 def pill(status: str, *, calm: bool = False) -> Node:
     return html.Span(status, className=f"pill {status}" + " calm" * calm)
+
+
+def notes(texts: Iterable[str]) -> list[Node]:
+    return [html.P(text, className="note") for text in texts]
+
+
+def run_link(name: str) -> Node:
+    return html.A(name, href=f"run{query_of(run=name)}")
+
+
+def data(**values: str) -> dict[str, Any]:
+    """Attributes for the page's scripts."""
+    return {f"data-{key}": value for key, value in values.items()}
 
 
 def control(name: str) -> dict[str, str]:
@@ -46,5 +55,10 @@ def control(name: str) -> dict[str, str]:
     return {"control": name}
 
 
-def digest(value: object) -> int:
-    return zlib.crc32(repr(value).encode(errors="replace"))
+def picker(name: str, chosen: str | Sequence[str], placeholder: str, label: str = "") -> Node:
+    """A list to choose from, whose options come with each refresh. With a sequence, several can be chosen."""
+    is_one = isinstance(chosen, str)
+    value: Any = (chosen or None) if is_one else list(chosen)
+    options = list(filter(None, [value] if is_one else value))
+    choice = dcc.Dropdown(options, value, multi=not is_one, placeholder=placeholder, maxHeight=360, id=control(name))
+    return html.Div([html.Span(label) if label else None, choice], className=f"picker {name}")

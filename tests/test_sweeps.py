@@ -11,7 +11,8 @@ from support import SAMPLES, cli, header, loaded, loss_at, read, refusal, step_l
 
 import trainhub
 from hub.analysis.compare import Measurements, compare, default_baseline
-from hub.analysis.scores import Score, figure_of, lower_is_better, score
+from hub.analysis.overview import overview
+from hub.analysis.scores import Score, lower_is_better, score
 from hub.errors import HubError
 from hub.words import comparison as words
 
@@ -45,7 +46,7 @@ def test_a_score_is_of_the_rows_that_stand(parse):
     assert score(run, "loss") == Score(3.0, 1.0, 13)
     assert score(run, "eval_loss") is score(run, "reward") is None
     tuned = parse(trainer([2.0, 1.5, 1.8]), "tuned.log")
-    assert [figure_of(tuned, metric) for metric in ("eval_loss", "eval_accuracy", "loss")] == [1.5, 0.5, 2.8]
+    assert [overview(tuned).figure(metric) for metric in ("eval_loss", "eval_accuracy", "loss")] == [1.5, 0.5, 2.8]
     hidden = score(read(SAMPLES / "real/huggingface-nan.log"), "loss")
     assert math.isnan(hidden.last) and hidden.best > 0
 

@@ -1,284 +1,208 @@
-"""Plotly figures as plain dicts. Traces are SVG, thinned on the server, and hold lists so that they can be redrawn."""
+"""A page's Plotly figures, as plain dicts. What a figure leaves out, it says in its notes."""
 
-import zlib
-from collections.abc import Sequence
-from html import escape
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from dashboards.charts import frame
+from dashboards.charts.marks import Marks, marks
+from dashboards.charts.pens import COLOURS, Pen, pens
+from dashboards.charts.sketch import Sketch
 from dashboards.view import View
-from hub.analysis.compare import loss_difference
+from hub.analysis import across
+from hub.analysis.leading import leading_metrics
 from hub.analysis.overview import Overview
-from hub.analysis.series import Curve, Curves, thin
+from hub.analysis.series import Curve, Curves, smooth
 from hub.analysis.summary import Summary
+from hub.errors import HubError
 from hub.store.reader import Run
 from hub.words import spell
-from hub.words.incidents import WordedIncident, worded
 from hub.words.speed import provenance
-from parsers.model.records import Event
-from parsers.model.schema import DERIVABLE, METRICS, Array
+from parsers.model.schema import DERIVABLE
 
-Figure = dict[str, Any]
-DIFFERENCE = "loss difference"
-# The toolbar is off as a whole, and its button for Plotly's cloud by name too.
-CONFIG = {
-    "displayModeBar": False,
-    "showSendToCloud": False,
-    "showTips": False,
-    "doubleClick": "autosize",
-    "responsive": True,
-}
-# Okabe and Ito's colours and two of Tol's, of middling lightness so that they serve both themes.
-COLOURS = ("#2b83d6", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8f77d8", "#999933")
-TITLES = {
-    "loss": "Loss",
-    "eval_loss": "Validation loss",
-    "lr": "Learning rate",
-    "grad_norm": "Grad norm",
-    "tokens_per_s": "Throughput, tokens/s",
-    "tokens_per_s_per_gpu": "Throughput, tokens/s per GPU",
-    "samples_per_s": "Throughput, samples/s",
-    "step_time_s": "Step time, s",
-    "tflops_per_gpu": "TFLOP/s per GPU",
-    DIFFERENCE: "Loss minus the baseline's",
-}
-AXIS_NAMES = {"step": "step", "tokens": "tokens", "samples": "samples", "elapsed": "hours", "wall": "time"}
-_MARKS = {
-    "checkpoint_saved": ("checkpoint", "triangle-up", "#8a94a6"),
-    "restart": ("restart", "square", "#8f77d8"),
-    "spike": ("spike", "diamond", "#e69f00"),
-    "nan": ("NaN", "x", "#d5482f"),
-}
-_INK, _GRID = "#7d8696", "rgba(128,138,155,0.16)"
-_POINTS, _MOST_MARKS = 1600, 150
+Figure = dict[str, Any]  # Plotly's `data` and `layout`, and our `caption` and `notes`
+METRIC, DIFFERENCE = "metric:", "difference"  # a chart's id is one of these, the first with a metric's name
+_THROUGHPUTS = ("tokens_per_s", "samples_per_s", "tokens_per_s_per_gpu", "samples_per_s_per_gpu")
+_AXIS_NOUNS = {"tokens": "token count", "samples": "sample count", "elapsed": "clock or step time", "wall": "clock"}
+_POINTS, _FEWEST_POINTS, _MOST_BRANCHES = 1600, 120, 40
+_FIRST_CHARTS = 6
+_RED, _GREY = Pen("#d5482f"), Pen(frame.INK)
 
 
-def colours(names: Sequence[str]) -> dict[str, str]:
-    """A run keeps its colour from page to page, unless an earlier run on the same page has it."""
-    chosen: dict[str, str] = {}
-    for name in names:
-        start = zlib.crc32(name.encode(errors="replace")) if len(names) > 1 else 0
-        turn = [COLOURS[(start + step) % len(COLOURS)] for step in range(len(COLOURS))]
-        chosen[name] = min(turn, key=list(chosen.values()).count)
-    return chosen
+@dataclass
+class Charts:
+    """The runs that a page draws, and how."""
+
+    curves: Curves
+    briefs: list[Overview]
+    view: View
+    summary: Summary | None = None  # of the one run, whose events are then marked
+    baseline: Run | None = None  # with one, the others' difference from it is drawn
+    groups: dict[str, list[Run]] = field(default_factory=dict)  # drawn as bands, in place of their runs
+    others: dict[str, Callable[[], Figure]] = field(default_factory=dict)  # charts that are no curves, by id
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return [brief.run for brief in self.briefs]
+
+    @cached_property
+    def pens(self) -> dict[str, Pen]:
+        return pens(list(self.groups) or [run.name for run in self.runs])
+
+    @cached_property
+    def owners(self) -> dict[str, list[Run]]:
+        """Every metric, with the runs that have it."""
+        found: dict[str, list[Run]] = {}
+        for run in self.runs:
+            for metric in self.curves.metrics(run):
+                found.setdefault(metric, []).append(run)
+        return found
+
+    @cached_property
+    def roles(self) -> dict[str, str]:
+        """The role of each leading metric. Among runs of several kinds, the order is that of the commonest kind."""
+        kinds = Counter(tuple(leading_metrics(self.curves.metrics(run)).items()) for run in self.runs)
+        roles = {metric: role for kind, _ in kinds.most_common() for role, metric in kind}
+        common = [metric for metric in roles if 2 * len(self.owners[metric]) >= len(self.runs) or metric == "eval_loss"]
+        return {metric: roles[metric] for metric in common or roles}
+
+    @cached_property
+    def lead(self) -> list[str]:
+        """The charts at the top of the page."""
+        throughput = max(_THROUGHPUTS, key=lambda metric: len(self.owners.get(metric, ())))
+        usual = [name for name in (*self.roles, "lr", "grad_norm", throughput, "step_time_s") if name in self.owners]
+        charts = [METRIC + metric for metric in usual or list(self.owners)[:_FIRST_CHARTS]]
+        if self.baseline and not self.groups and f"{METRIC}loss" in charts and len(self.owners["loss"]) > 1:
+            charts.insert(charts.index(f"{METRIC}loss") + 1, DIFFERENCE)
+        return charts
+
+    @property
+    def first(self) -> list[str]:
+        """Those that are sent before the page can say which are in sight."""
+        return self.lead[:_FIRST_CHARTS]
+
+    def figures(self, charts: Sequence[str]) -> dict[str, Figure]:
+        """Of those that there are."""
+        metrics = [chart.removeprefix(METRIC) for chart in charts if chart.startswith(METRIC)]
+        drawings = {METRIC + m: lambda m=m: self._metric(m) for m in metrics if m in self.owners} | self.others
+        drawings |= {DIFFERENCE: self._difference} if DIFFERENCE in self.lead else {}
+        try:
+            for run in self.runs if metrics else ():
+                self.curves.preload(run, metrics)
+            return {chart: drawings[chart]() for chart in charts if chart in drawings}
+        except HubError as error:
+            return {chart: empty(str(error)) for chart in charts}
+
+    @cached_property
+    def _marks(self) -> Marks:
+        return marks(self.curves, self.summary, self.view) if self.summary else Marks([], [], [])
+
+    def _sketch(self, lines: int) -> Sketch:
+        return Sketch(self.view, max(_POINTS // max(lines // 2, 1), _FEWEST_POINTS))
+
+    def _placed(self, sketch: Sketch, runs: list[Run], metric: str) -> dict[str, Curve]:
+        """Each run's curve, if it has a place on this axis."""
+        curves = {run.name: self.curves.curve(run, metric, self.view.axis) for run in runs}
+        unplaced = [name for name, curve in curves.items() if not len(curve.x)]
+        if unplaced and self.view.axis in _AXIS_NOUNS:
+            whose = "The log has" if len(self.runs) == 1 else f"Not drawn: {spell.some(unplaced)}, with"
+            sketch.notes.append(f"{whose} no {_AXIS_NOUNS[self.view.axis]} for these steps.")
+        return {name: curve for name, curve in curves.items() if len(curve.x)}
+
+    def _metric(self, metric: str) -> Figure:
+        runs, is_first = self.owners[metric], METRIC + metric == self.lead[0]
+        sketch, weight = self._sketch(len(self.groups or runs)), 0 if metric == "lr" else self.view.smoothing
+        curves = self._placed(sketch, runs, metric)
+        if len(runs) < len(self.runs):
+            lacking = [run.name for run in self.runs if not any(run is owner for owner in runs)]
+            sketch.notes.append(f"Not in {spell.some(lacking)}.")
+        for name, members in self.groups.items():
+            if drawn := [curves[run.name] for run in members if run.name in curves]:
+                sketch.band(across.band(drawn), name, self.pens[name], weight)
+        for run in (run for run in runs if run.name in curves and not self.groups):
+            self._draw_run(sketch, run, metric, curves[run.name], weight)
+        origins = {provenance(metric, b.run, b.speed) for b in self.briefs if b.run.name in curves}
+        caption = "partly " * ("" in origins and len(origins) > 1) + " or ".join(sorted(origins - {""}))
+        return self._finished(sketch, metric, caption, has_marks=is_first and bool(self.summary))
+
+    def _draw_run(self, sketch: Sketch, run: Run, metric: str, curve: Curve, weight: float) -> None:
+        axis, pen, is_alone = self.view.axis, self.pens[run.name], len(self.runs) == 1
+        # Each attempt's first steps are so slow as to set the scale of a speed.
+        cold = self.curves.warming_up(run) if metric in DERIVABLE and len(curve.x) >= 12 else None
+        branches = [branch for branch in self.curves.abandoned(run, metric, axis) if len(branch.x)] if is_alone else []
+        low, high = frame.zoom(self.view)
+        branches = [branch for branch in branches if branch.x.max() >= low and branch.x.min() <= high]
+        if len(branches) > _MOST_BRANCHES:
+            sketch.notes.append(f"The last {_MOST_BRANCHES} of {len(branches):,} superseded branches; zoom for more.")
+        for index, branch in enumerate(branches[-_MOST_BRANCHES:]):
+            faded = {"opacity": 0.5, "legendgroup": "superseded", "showlegend": not index}
+            sketch.line(branch, run.name, _GREY, cold=cold, **faded)
+            sketch.traces[-1]["name"] = "superseded"
+        if weight and len(curve.y) > 2:
+            sketch.smoothed_line(curve, self.curves.smoothed(run, metric, axis, weight), run.name, pen, cold)
+        else:
+            sketch.line(curve, run.name, pen, cold=cold)
+        sketch.cross_out(curve, run.name, _RED if is_alone else pen)
+        if self.summary and metric == "loss" and "eval_loss" in self.owners:
+            dots = {"mode": "markers", "marker": {"color": COLOURS[2], "size": 7}, "showlegend": True}
+            validation = self.curves.curve(run, "eval_loss", axis)
+            sketch.line(validation.take((validation.x >= low) & (validation.x <= high)), run.name, pen, **dots)
+            sketch.traces[-1]["name"] = "validation"
+
+    def _difference(self) -> Figure:
+        assert self.baseline is not None
+        sketch = self._sketch(len(self.owners["loss"]))
+        curves, apart = self._placed(sketch, self.owners["loss"], "loss"), []
+        if (base := curves.pop(self.baseline.name, None)) is None:
+            return empty(f"The baseline, {self.baseline.name}, has no loss on this axis; choose another.")
+        for name, curve in curves.items():
+            if not len((gap := across.difference(base, curve)).x):
+                apart.append(name)
+            elif self.view.smoothing and len(gap.y) > 2:
+                sketch.smoothed_line(gap, smooth(gap.y, self.view.smoothing), name, self.pens[name], None)
+            else:
+                sketch.line(gap, name, self.pens[name])
+            sketch.cross_out(gap, name, self.pens[name])
+        if apart:
+            sketch.notes.append(f"Nowhere beside the baseline on this axis: {spell.some(apart)}.")
+        is_exact = all(np.isin(across.difference(base, curve).x, base.x).all() for curve in curves.values())
+        figure = self._finished(sketch, DIFFERENCE, "" if is_exact else "interpolated between the baseline's points")
+        if "yaxis" in figure["layout"]:
+            figure["layout"]["yaxis"] |= {"zeroline": True, "zerolinecolor": frame.INK}
+        return figure
+
+    def _finished(self, sketch: Sketch, metric: str, caption: str, *, has_marks: bool = False) -> Figure:
+        if not sketch.traces:
+            return empty(" ".join(sketch.notes) or "No step that stands has this.")
+        values, is_log = np.concatenate(sketch.fit), self.view.log and metric != DIFFERENCE
+        y_range = frame.fitted(values, log=is_log, least_room=0.03 * (metric in DERIVABLE))
+        if is_log and (values <= 0).any():
+            sketch.notes.append("A log scale cannot show the values of 0 and below.")
+        if sketch.crosses:
+            sketch.notes.append("× marks NaN or infinity.")
+        if metric in DERIVABLE and y_range and _overshoots(sketch, [10**y for y in y_range] if is_log else y_range):
+            caption = ", ".join(filter(None, [caption, "warm-up off scale"]))
+        layout = frame.layout(metric, self.view, y_range, log=is_log) | {"shapes": self._marks.restarts}
+        traces = sketch.traces + sketch.crosses
+        if sketch.crosses:
+            layout["yaxis3"] = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}
+        if has_marks and self._marks.traces:  # they get a strip of their own
+            layout["yaxis2"] = {"domain": [0, 0.1], "range": [0, 0.1], "visible": False, "fixedrange": True}
+            layout["yaxis"]["domain"], layout["xaxis"]["anchor"] = [0.1, 1], "y2"
+            traces, sketch.notes = traces + self._marks.traces, sketch.notes + self._marks.notes
+        layout["showlegend"] = has_marks or (metric == "loss" and any(t["showlegend"] for t in sketch.traces))
+        return {"data": traces, "layout": layout, "caption": caption, "notes": sketch.notes}
 
 
-def chart_metrics(curves: Curves, runs: list[Run], view: View, *, difference: bool = False) -> list[str]:
-    """The charts that have something to show, loss first."""
-
-    def has(metric: str) -> bool:
-        return any(curves.has(run, metric) for run in runs)
-
-    throughput = next(filter(has, ("tokens_per_s", "samples_per_s", "tokens_per_s_per_gpu")), "tokens_per_s")
-    usual = list(filter(has, ("loss", "lr", "grad_norm", throughput, "step_time_s")))
-    usual[1:1] = [DIFFERENCE] if difference and len(runs) > 1 and "loss" in usual else []
-    return list(dict.fromkeys([*usual, *filter(has, view.metrics)]))
+def _overshoots(sketch: Sketch, y_range: list[float]) -> bool:
+    if sketch.view.zoom:  # the points just outside the zoom are off the scale too, and nobody misses them
+        return False
+    return any(y is not None and not y_range[0] <= y <= y_range[1] for trace in sketch.traces for y in trace["y"])
 
 
-def figure(curves: Curves, briefs: list[Overview], metric: str, view: View, summary: Summary | None = None) -> Figure:
-    """With a summary, the one run's events are marked."""
-    runs = [brief.run for brief in briefs]
-    origins = {provenance(metric, brief.run, brief.speed) for brief in briefs if curves.has(brief.run, metric)}
-    note = ("partly " if "" in origins and len(origins) > 1 else "") + " or ".join(sorted(origins - {""}))
-    traces: list[dict[str, Any]] = []
-    palette, most = colours([run.name for run in runs]), max(_POINTS // max(len(runs) // 2, 1), 300)
-    base = next((run for run in runs if run.name == view.baseline), runs[0])
-    for run in runs:
-        colour = palette[run.name]
-        if metric == DIFFERENCE:
-            traces += (
-                [_line(_difference(curves, base, run, view), view, most, run.name, colour)] if run is not base else []
-            )
-        elif curves.has(run, metric):
-            traces += _run_traces(curves, run, metric, view, most, colour, alone=len(runs) == 1)
-    shapes = []
-    if summary:
-        marks = _marks(curves, summary, view)
-        traces += marks if metric == "loss" else []
-        restarts = (x for trace in marks if trace["name"] == "restart" for x in trace["x"])
-        dotted = {"color": _MARKS["restart"][2], "width": 1, "dash": "dot"}
-        shapes = [
-            {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": dotted} for x in restarts
-        ]
-    layout: dict[str, Any] = _layout(metric, view, note) | {
-        "shapes": shapes,
-        "showlegend": bool(summary) and metric == "loss",
-    }
-    if summary and metric == "loss" and any("yaxis" in trace for trace in traces):
-        # The marks get a strip of their own.
-        layout["yaxis2"] = {"domain": [0, 0.1], "range": [0, 0.1], "visible": False, "fixedrange": True}
-        layout["yaxis"]["domain"], layout["xaxis"]["anchor"] = [0.1, 1], "y2"
-    if metric in DERIVABLE and (steady := _steady_range(curves, runs, traces)) and not view.log:
-        layout["yaxis"]["range"] = steady
-    if not any(trace["x"] for trace in traces):
-        text = f"The log does not give this by {AXIS_NAMES[view.axis]}"
-        layout["annotations"] = [
-            {"text": text, "showarrow": False, "xref": "paper", "yref": "paper", "x": 0.5, "y": 0.5}
-        ]
-        layout["xaxis"]["visible"] = layout["yaxis"]["visible"] = False
-    return {"data": traces, "layout": layout}
-
-
-def _steady_range(curves: Curves, runs: list[Run], traces: list[dict[str, Any]]) -> list[float] | None:
-    """The range of a speed without each attempt's first steps, which are so slow as to set the scale."""
-    cold = {run.name: curves.warming_up(run) for run in runs}
-    values = [
-        y
-        for trace in traces
-        if not trace["meta"].get("smoothed")
-        for y, row in zip(trace["y"], trace["customdata"], strict=True)
-        if y is not None and row not in cold[trace["meta"]["run"]]
-    ]
-    if len(values) < 10:
-        return None
-    room = max((max(values) - min(values)) * 0.08, max(values) * 0.03)
-    return [max(min(values) - room, 0), max(values) + room]
-
-
-def _unit(view: View) -> float:
-    return 3600 if view.axis == "elapsed" else 1
-
-
-def _plotted(x: Sequence[float] | Array, view: View) -> list[Any]:
-    """Times go as text, since Plotly would read a number in the browser's zone."""
-    if view.axis == "wall":
-        x = np.datetime_as_string(np.clip(x, 0, 2e14).astype("datetime64[ms]"))
-    return list(np.asarray(x).tolist())
-
-
-def _visible(curve: Curve, view: View, most: int) -> Array:
-    if view.low is None or view.high is None:
-        return thin(curve.y, most)
-    window = curve.window(view.low * _unit(view), view.high * _unit(view))
-    return np.asarray(thin(curve.y[window], most) + window.start)
-
-
-def _line(curve: Curve, view: View, most: int, name: str, colour: str, label: str = "", **style: Any) -> dict[str, Any]:
-    shown = curve.take(_visible(curve, view, most))
-    across = (
-        "%{x}"
-        if view.axis == "wall"
-        else f"{AXIS_NAMES[view.axis]} %{{x:{'.3~f' if view.axis == 'elapsed' else ',.0f'}}}"
-    )
-    return {
-        "type": "scatter",
-        "mode": "lines+markers" if len(shown.x) <= 40 else "lines",
-        "x": _plotted(shown.x if _unit(view) == 1 else shown.x / _unit(view), view),
-        "y": [y if np.isfinite(y) else None for y in shown.y.tolist()],
-        "customdata": shown.rows.tolist(),
-        "name": escape(label or name, quote=False),
-        "meta": {"run": name},
-        "showlegend": bool(label),
-        "line": {"color": colour, "width": 1.6},
-        "marker": {"color": colour, "size": 4},
-        "hovertemplate": f"<b>%{{y:.5~g}}</b> at {across}<br>%{{fullData.name}}<extra></extra>",
-    } | style
-
-
-def _run_traces(
-    curves: Curves, run: Run, metric: str, view: View, most: int, colour: str, *, alone: bool
-) -> list[dict[str, Any]]:
-    curve, traces = curves.curve(run, metric, view.axis), []
-    for index, branch in enumerate(curves.abandoned(run, metric, view.axis)[-20:] if alone else ()):
-        faded = {
-            "line": {"color": _INK, "width": 1.2},
-            "opacity": 0.5,
-            "legendgroup": "superseded",
-            "showlegend": not index,
-        }
-        traces.append(_line(branch, view, most // 4, run.name, _INK, "superseded", **faded))
-    if view.smoothing and metric != "lr" and len(curve.y) > 2:
-        smooth = Curve(curve.x, curves.smoothed(run, metric, view.axis, view.smoothing), curve.rows)
-        traces.append(_line(curve, view, most, run.name, colour, opacity=0.25))
-        style: dict[str, Any] = {"showlegend": False, "meta": {"run": run.name, "smoothed": True}}
-        traces.append(_line(smooth, view, most // 2, run.name, colour, f"{run.name}, smoothed", **style))
-    else:
-        traces.append(_line(curve, view, most, run.name, colour))
-    if alone and metric == "loss" and curves.has(run, "eval_loss"):
-        validation, dots = curves.curve(run, "eval_loss", view.axis), {"color": COLOURS[2], "size": 7}
-        traces.append(_line(validation, view, 200, run.name, COLOURS[2], "validation", mode="markers", marker=dots))
-    return traces
-
-
-def _difference(curves: Curves, base: Run, run: Run, view: View) -> Curve:
-    mine, theirs = curves.curve(run, "loss"), curves.curve(base, "loss")
-    steps, difference, _ = loss_difference((theirs.x, theirs.y), (mine.x, mine.y))
-    rows = mine.rows[mine.x.searchsorted(steps)]
-    placed = Curve(curves.axis(run, view.axis).take(rows, mode="clip") if len(rows) else steps, difference, rows)
-    return placed.take(np.isfinite(placed.x))
-
-
-def _marks(curves: Curves, summary: Summary, view: View) -> list[dict[str, Any]]:
-    """Markers along the foot of the chart, each of which knows its line in the log."""
-    happenings: list[Event | WordedIncident] = [
-        event for event in summary.events if event.kind in ("checkpoint_saved", "restart")
-    ]
-    happenings += [worded(incident) for incident in summary.incidents if incident.kind in ("spike", "nan")]
-    traces = []
-    for kind, (label, symbol, colour) in _MARKS.items():
-        placed = [
-            (x / _unit(view), item)
-            for item in happenings
-            if item.kind == kind
-            and item.step is not None
-            and (x := curves.place(summary.run, item.attempt, item.step, view.axis)) is not None
-        ]
-        placed = [pair for pair in placed if view.low is None or view.high is None or view.low <= pair[0] <= view.high][
-            -_MOST_MARKS:
-        ]
-        if placed:
-            details = (
-                "" if kind == "checkpoint_saved" else f"<br>{escape(item.text[:90], quote=False)}" for _, item in placed
-            )
-            traces.append(
-                {
-                    "type": "scatter",
-                    "mode": "markers",
-                    "name": label,
-                    "x": _plotted([x for x, _ in placed], view),
-                    "y": [0.025 if kind == "checkpoint_saved" else 0.075] * len(placed),
-                    "yaxis": "y2",
-                    "cliponaxis": False,
-                    "marker": {"symbol": symbol, "color": colour, "size": 9},
-                    "meta": {"run": summary.run.name},
-                    "customdata": [[item.source, item.line, item.offset] for _, item in placed],
-                    "text": [
-                        f"{label} at step {spell.whole(item.step)}{more}"
-                        for (_, item), more in zip(placed, details, strict=True)
-                    ],
-                    "hovertemplate": "%{text}<extra></extra>",
-                }
-            )
-    return traces
-
-
-def _layout(metric: str, view: View, note: str) -> dict[str, Any]:
-    axis = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "nticks": 7, "ticklabelstandoff": 5}
-    across = axis | {"exponentformat": "B", "showgrid": False, "ticks": "outside", "tickcolor": _GRID}
-    across["type"] = "date" if view.axis == "wall" else "linear"
-    across["autorange"] = view.low is None
-    across |= {} if view.low is None or view.high is None else {"range": _plotted([view.low, view.high], view)}
-    across |= {"ticksuffix": " h"} if view.axis == "elapsed" else {}
-    up = axis | {"type": "log" if view.log and metric != DIFFERENCE else "linear", "fixedrange": True}
-    if metric == "lr":
-        up |= {"tickformat": ".4~e", "labelalias": {"0e+0": "0"}}
-    else:
-        up |= {"exponentformat": "B" if metric in METRICS else "e", "minexponent": 4}
-    title = escape(TITLES.get(metric, metric), quote=False) + (f"  <i>{note}</i>" if note else "")
-    corner = {"x": 0, "xref": "container", "y": 1, "yanchor": "top", "pad": {"l": 14, "t": 14}}
-    above = {"x": 1, "xanchor": "right", "y": 1.02, "yanchor": "bottom"}
-    return {
-        "title": {"text": title, "font": {"size": 13, "weight": 600}} | corner,
-        "font": {"family": "system-ui, sans-serif", "size": 11, "color": _INK},
-        "paper_bgcolor": "rgba(0,0,0,0)",
-        "plot_bgcolor": "rgba(0,0,0,0)",
-        "margin": {"l": 48, "r": 16, "t": 42, "b": 32},
-        "xaxis": across,
-        "yaxis": up,
-        "legend": {"orientation": "h", "uirevision": "kept"} | above,
-        "hovermode": "closest",
-        "hoverdistance": 40,
-        # While this stays the same, Plotly keeps what the user has done to the chart.
-        "uirevision": f"{view.axis} {view.low} {view.high}",
-    }
+def empty(why: str) -> Figure:
+    return {"data": [], "layout": frame.BLANK, "caption": "", "notes": [why]}

@@ -1,70 +1,131 @@
-"""Several runs side by side. The report renders the same panels."""
+"""Several runs side by side."""
 
+from functools import partial
 from typing import Any
-from urllib.parse import urlencode
 
-from dash import Dash, Input, Output, dcc, html
+from dash import html
 
-from dashboards import state
-from dashboards.charts.area import chart_area, charted, legend
+from dashboards.charts.against import AGAINST, against
+from dashboards.charts.area import chart_area, chart_content
+from dashboards.charts.figures import Charts
+from dashboards.charts.sections import Card
+from dashboards.pages.choice import choose, statuses
+from dashboards.pages.compare_panels import differing_settings, lines_of, ranking
 from dashboards.view import View
-from dashboards.widgets import Node, card, control, pill, table
-from hub.analysis.compare import Comparison, compare
+from dashboards.visit import Content, Visit
+from dashboards.widgets import Node, card, notes, picker
+from hub.analysis.compare import Comparison, compare, default_baseline
+from hub.analysis.overview import Overview
 from hub.errors import HubError
+from hub.store.order import natural
+from hub.store.reader import Run
+from hub.words import comparison as words
 from hub.words import spell
-from hub.words.comparison import comparison_notes, comparison_table, interrupted_runs
+
+_PANELS = ("sweep", "against", "differing", "charts", "more-charts")
+_FEWEST_TO_PLOT = 3
 
 
-def sweep(comparison: Comparison) -> list[Node]:
-    heads, rows = comparison_table(comparison)
-    keys, status = {key.children[1]: key for key in legend(comparison.order)}, heads.index("status")
-    calm = interrupted_runs(comparison)
-    drawn = [[keys[row[0]], *row[1:status], pill(row[status], calm=row[0] in calm), *row[status + 1 :]] for row in rows]
-    notes = (html.P(note, className="muted") for note in comparison_notes(comparison))
-    return [card("Fastest first", table(heads, drawn, "numbers"), *notes)]
-
-
-def config_difference(comparison: Comparison) -> Node:
-    runs = comparison.runs
-    rows = [
-        [key, *(spell.MISSING if run.config[key] is None else str(run.config[key])[:120] for run in runs)]
-        for key in list(runs[0].config)[:200]
+def layout(visit: Visit) -> list[Node]:
+    view = visit.view
+    pickers = [
+        picker("sort", view.sort, "Speed", "Rank by"),
+        picker("group", view.group_by, "None", "Group by"),
+        picker("base", view.baseline, "Automatic", "Baseline"),
     ]
-    return card("Settings that differ", table(["Setting", *(run.name for run in runs)], rows)) if rows else None
-
-
-def layout(hub: state.State, view: View, prefix: str) -> list[Node]:
-    names = list(dict.fromkeys([*view.runs, *(row.name for row in hub.listings(chains=True) + hub.listings())]))
-    runs = dcc.Dropdown(names, list(view.runs), multi=True, placeholder="Choose runs…", id=control("run"))
-    baseline = dcc.Dropdown(
-        list(view.runs), view.baseline or None, placeholder="Baseline: the first run", id=control("base")
-    )
-    title = [html.H1("Compare"), html.Div(runs, className="grow"), html.Div(baseline, className="baseline")]
+    axes = [picker("figure", view.figure, "", "Plot"), picker("against", view.against, "", "against")]
+    scatter = [html.Div(axes, className="title"), html.Div(id="against", className="stack")]
     return [
-        html.Div(title, className="title"),
+        html.Div([html.H1("Compare"), picker("run", view.runs, "Choose runs…")], className="title"),
+        html.Div(pickers, className="title", id="ranking"),
         html.Div(id="sweep", className="stack"),
-        chart_area(view),
-        html.Div(id="differing"),
+        chart_area(
+            view, html.Div(scatter, id="scatter", className="stack"), html.Div(id="differing", className="stack")
+        ),
     ]
 
 
-def add_callbacks(app: Dash, hub: state.State) -> None:
-    @app.callback(
-        Output("sweep", "children"),
-        Output("differing", "children"),
-        Output({"control": "base"}, "options"),
-        Input("version", "data"),
-        Input({"control": "run"}, "value"),
-        prevent_initial_call=True,
+def news(visit: Visit) -> list[object]:
+    """The runs on offer, and any change in the chosen ones."""
+    hub = visit.hub
+    known, stamps = statuses(hub), hub.catalogue.listed_stamps
+    chosen = [member for brief in choose(hub, visit.view.runs).briefs for member in brief.run.members or [brief.run]]
+    return [known, [(run.name, stamps.get(run.name)) for run in chosen]]
+
+
+def content(visit: Visit) -> Content:
+    hub, view = visit.hub, visit.view
+    choice, listed = choose(hub, view.runs), hub.listings(shared=True, chains=True) + hub.listings(shared=True)
+    offer = Content(
+        dict.fromkeys(_PANELS), {"run": {"options": list(dict.fromkeys([*view.runs, *(row.name for row in listed)]))}}
     )
-    def tabulate(_: int, names: list[str] | None) -> tuple[Any, ...]:
-        runs = charted(hub, "compare", View.parse(urlencode({"run": names or []}, doseq=True)))
-        if not runs:
-            offered = spell.plural(len(hub.listings(shared=True)), "run")
-            hint = f"Choose two or more of the {offered} above, or tick them on the Runs page."
-            return card("Nothing to compare yet", html.P(hint)), None, []
-        try:
-            comparison = compare(runs)
-        except HubError as error:
-            return card("These runs cannot be compared", html.P(str(error))), None, []
-        return sweep(comparison), config_difference(comparison), comparison.order
+    if not choice.briefs:
+        hint = f"Choose two or more of the {spell.plural(len(hub.listings(shared=True, chains=True)), 'run')} above"
+        waiting = card("Nothing to compare yet", html.P(f"{hint}, or tick them on the Runs page."))
+        return offer | Content({"sweep": [*notes(choice.notes), waiting]})
+    try:
+        return offer | _compared(visit, choice.briefs, choice.notes)
+    except HubError as error:
+        return offer | Content({"sweep": card("These runs cannot be compared", html.P(str(error)))})
+
+
+def _compared(visit: Visit, briefs: list[Overview], said: list[str]) -> Content:
+    hub, view, runs = visit.hub, visit.view, {brief.run.name: brief.run for brief in briefs}
+    try:
+        comparison = compare([*runs.values()], sort=view.sort, group_by=view.group_by, measurements=hub.measurements)
+    except HubError as error:  # the link ranks or groups by what these runs lack
+        comparison, said = compare([*runs.values()], measurements=hub.measurements), [*said, str(error)]
+    automatic = default_baseline([*runs.values()], hub.measurements)
+    if view.baseline and view.baseline not in runs:
+        said = [*said, f"The baseline {view.baseline} is not among these runs, so {automatic.name} stands in."]
+    charts = compared_charts(Charts(hub.curves, briefs, view), comparison, runs.get(view.baseline, automatic))
+    figures, settings = words.sort_keys(comparison), list(words.telling_settings(comparison))
+    ranks = figures | {key: key for key in (*settings, *sorted(charts.owners, key=natural)) if key not in figures}
+    if view.sort and view.sort not in ranks:  # as a click on a column's head sets it
+        ranks[view.sort] = words.ranking_title(comparison) if view.sort == comparison.sort else view.sort
+    controls: dict[str, dict[str, Any]] = {
+        "sort": {
+            "options": _options(ranks),
+            "placeholder": figures.get(comparison.sort, "Speed"),
+            "value": view.sort or None,
+        },
+        "group": {"options": list(dict.fromkeys([*settings, *view.group_by]))},
+        "base": {"options": list(dict.fromkeys(filter(None, [*runs, view.baseline]))), "placeholder": automatic.name},
+    }
+    panels = {
+        "sweep": [*notes(said), *ranking(comparison, charts.pens, links=True)],
+        "differing": differing_settings(comparison),
+    }
+    return Content(panels, controls) | _scatter(view, comparison, charts) | chart_content(visit, charts)
+
+
+def compared_charts(charts: Charts, comparison: Comparison, baseline: Run) -> Charts:
+    """A group's band is of the runs that count in its means."""
+    runs = {run.name: run for run in charts.runs}
+    groups = {
+        words.group_name(group): [runs[name] for name in group.runs if name not in group.left_out]
+        for group in comparison.groups or ()
+    }
+    # In an order that ranking anew does not change, since the colours follow it.
+    charts.groups, charts.baseline = {name: groups[name] for name in sorted(groups, key=natural)}, baseline
+    return charts
+
+
+def _options(titles: dict[str, str]) -> list[dict[str, str]]:
+    return [{"value": key, "label": title} for key, title in titles.items()]
+
+
+def _scatter(view: View, comparison: Comparison, charts: Charts) -> Content:
+    """By default, the figure that ranks the runs against the setting that groups them, or was likeliest swept."""
+    figures, settings = words.sort_keys(comparison), words.telling_settings(comparison)
+    if not figures or not settings or len(comparison.runs) < _FEWEST_TO_PLOT:
+        return Content()
+    figure = next(key for key in (view.figure, comparison.sort.removeprefix("-"), *figures) if key in figures)
+    setting = view.against if view.against in settings else next(iter(settings))
+    charts.others[AGAINST] = partial(against, comparison, figure, setting, lines_of(comparison, charts.pens))
+    title = f"{figures[figure][0].upper()}{figures[figure][1:]} against {setting}"
+    controls: dict[str, dict[str, Any]] = {
+        "figure": {"options": _options(figures), "placeholder": figures[figure]},
+        "against": {"options": list(settings), "placeholder": setting},
+    }
+    return Content({"against": Card(AGAINST, title, is_wide=True).markup()}, controls)

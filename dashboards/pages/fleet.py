@@ -2,14 +2,13 @@
 
 import contextlib
 import time
-from urllib.parse import urlencode
 
-from dash import Dash, Input, Output, State, dcc, html
-from dash.exceptions import PreventUpdate
+from dash import dcc, html
 
 from dashboards import state
-from dashboards.view import View
-from dashboards.widgets import Node, card, digest
+from dashboards.view import View, query_of
+from dashboards.visit import Content, Visit
+from dashboards.widgets import Node, card, run_link
 from hub.analysis.fleet import Fleet, fleet
 from hub.analysis.ledger import stored
 from hub.analysis.period import Period
@@ -22,10 +21,11 @@ _PERIODS = {"24 hours": "24h", "7 days": "7d", "30 days": "30d", "All time": ""}
 _MOST_ROWS, _MOST_NAMES = 50, 4
 
 
-def layout(hub: state.State, view: View, prefix: str) -> list[Node]:
+def layout(visit: Visit) -> list[Node]:
+    view = visit.view
+
     def link(since: str) -> str:
-        query = urlencode({"since": [since] * bool(since), "run": view.runs}, doseq=True)
-        return f"{prefix}/fleet?{query}".rstrip("?")
+        return f"{visit.prefix}/fleet{query_of(since=[since] * bool(since), run=view.runs)}".rstrip("?")
 
     presets = [
         html.A(name, href=link(since), className="chosen" * ((since, "") == (view.since, view.until)))
@@ -39,16 +39,12 @@ def layout(hub: state.State, view: View, prefix: str) -> list[Node]:
     kept = [html.Div(dcc.Input(value=name, name="run", type="hidden"), hidden=True) for name in view.runs]
     form = html.Form([*fields, *kept, html.Button("Show", className="button", type="submit")], className="period")
     title = [html.H1("Fleet", className="grow"), html.Nav(presets, className="periods"), form]
-    return [
-        html.Div(title, className="title"),
-        html.Div(id="fleet", className="stack fleet"),
-        dcc.Interval(id="fleet-tick", interval=1000),
-        dcc.Store(id="fleet-version"),
-    ]
+    return [html.Div(title, className="title"), html.Div(id="fleet", className="stack fleet")]
 
 
-def news(hub: state.State, view: View) -> list[object]:
+def news(visit: Visit) -> list[object]:
     """Changes with a run, and each minute for a period, which may be counted back from now."""
+    hub, view = visit.hub, visit.view
     found: list[object] = [time.time() // 60] if view.since or view.until else []
     with contextlib.suppress(HubError):
         chosen = stored(hub.catalogue, view.runs)
@@ -118,13 +114,9 @@ def _checkpoints(found: Fleet) -> Node:
     for advice in found.checkpoints[:_MOST_ROWS]:
         verdict, details = fleet_tables.advice_lines(advice)
         lines = [html.P(verdict, className="remedy" if advice.suggested_s else "")]
-        items.append(html.Div([_run_link(advice.run), *lines, *(html.P(line, className="muted") for line in details)]))
+        items.append(html.Div([run_link(advice.run), *lines, *(html.P(line, className="muted") for line in details)]))
     listed = html.Div(items, className="advice")
     return card("Checkpoints", listed, _more(len(found.checkpoints))) if items else None
-
-
-def _run_link(name: str) -> Node:
-    return html.A(name, href=f"run?{urlencode({'run': name})}")
 
 
 def _more(count: int) -> Node:
@@ -137,7 +129,7 @@ def _cell(head: str, cell: Cell) -> Node:
     if isinstance(cell, str):
         return html.Span(cell, className=f"pill {cell}") if cell and head in ("ended by", "advice") else cell
     earlier = [html.Span(f"and {len(cell) - _MOST_NAMES:,} earlier", className="muted")] * (len(cell) > _MOST_NAMES)
-    return html.Div([*map(_run_link, cell[-_MOST_NAMES:]), *earlier], className="names")
+    return html.Div([*map(run_link, cell[-_MOST_NAMES:]), *earlier], className="names")
 
 
 def _card(sheet: Sheet, *below: Node, bars: list[Node] | None = None) -> Node:
@@ -155,16 +147,5 @@ def _card(sheet: Sheet, *below: Node, bars: list[Node] | None = None) -> Node:
     return card(sheet.title, html.Div(table, className="scrolls"), _more(len(sheet.rows)), *below, *notes)
 
 
-def add_callbacks(app: Dash, hub: state.State) -> None:
-    @app.callback(
-        Output("fleet", "children"),
-        Output("fleet-version", "data"),
-        Input("fleet-tick", "n_intervals"),
-        State("url", "search"),
-        State("fleet-version", "data"),
-    )
-    def draw(_: int | None, query: str | None, known: int | None) -> tuple[list[Node], int]:
-        view = View.parse(query)
-        if (version := digest(news(hub, view))) == known:
-            raise PreventUpdate
-        return panels(hub, view), version
+def content(visit: Visit) -> Content:
+    return Content({"fleet": panels(visit.hub, visit.view)})

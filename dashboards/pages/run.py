@@ -1,75 +1,61 @@
 """One run's page."""
 
-from typing import Any
-from urllib.parse import urlencode
+import contextlib
 
-import dash_ag_grid as ag
-from dash import Dash, Input, Output, State, dcc, html, no_update
+from dash import html
 
-from dashboards import state
-from dashboards.charts.area import chart_area
+from dashboards.charts.area import chart_area, chart_content
+from dashboards.charts.figures import Charts
+from dashboards.markup import Markup
 from dashboards.pages import run_panels
-from dashboards.view import View
-from dashboards.widgets import GRID_OPTIONS, Node, card, digest
+from dashboards.pages.labels import chips, label_button
+from dashboards.view import query_of
+from dashboards.visit import Content, Visit
+from dashboards.widgets import Node, card, data
 from hub.errors import HubError
 from hub.words.notices import place_in_chain
 
+_DETAILS = ("timeline", "events", "gpus", "inspection", "files", "config")
+_CONFIG_SEARCH = Markup('<input id="config-search" class="field" type="search" placeholder="Search the config…">')
 
-def config_grid() -> Any:
-    columns = [
-        {"field": "key", "headerName": "Setting"},
-        {"field": "value", "tooltipField": "value"},
-        {"field": "changes", "cellClass": "changed", "tooltipField": "changes"},
+
+def layout(visit: Visit) -> list[Node]:
+    details = (html.Div(id=name, className="stack") for name in _DETAILS)
+    return [html.Div(id="run-head", className="stack"), chart_area(visit.view, *details)]
+
+
+def _name(visit: Visit) -> str:
+    return (visit.view.runs or ("?",))[0]
+
+
+def news(visit: Visit) -> list[object]:
+    hub, name = visit.hub, _name(visit)
+    with contextlib.suppress(HubError):
+        summary, chain = hub.summary(name), hub.chain_of(name)
+        # The summary of a long live run may lag a moment behind its stamp.
+        return [hub.catalogue.stamp(name), summary.status, summary.run is hub.run(name) or id(summary), chain]
+    return [hub.catalogue.stamp(name)]
+
+
+def content(visit: Visit) -> Content:
+    hub = visit.hub
+    try:
+        summary, brief = hub.summary(_name(visit)), hub.overview(_name(visit))
+        tiles = run_panels.tiles(summary, hub.curves.metrics(brief.run))
+    except HubError as error:
+        empty = dict.fromkeys((*_DETAILS, "charts", "more-charts"))
+        return Content(empty | {"run-head": card("This run cannot be shown", html.P(str(error)))})
+    run, chain = brief.run, hub.chain_of(brief.run.name)
+    buttons = [
+        label_button(visit, {run.name: run.labels}),
+        html.Button("Log", className="button", **data(run=run.name, place="")),
     ]
-    return ag.AgGrid(
-        id="config-grid",
-        rowData=[],
-        columnDefs=columns,
-        defaultColDef={"flex": 1, "minWidth": 150, "cellDataType": False},
-        getRowId="params.data.key",
-        dashGridOptions=GRID_OPTIONS | {"rowHeight": 30},
-        style={"height": "340px"},
-    )
-
-
-def layout(hub: state.State, view: View, prefix: str) -> list[Node]:
-    search = dcc.Input(id="config-search", type="search", placeholder="Search the config…", className="search")
-    config = html.Div(card("Config", search, config_grid()), id="config", hidden=True)
-    return [
-        html.Div(id="run-head", className="stack"),
-        chart_area(view),
-        html.Div(id="run-details", className="stack"),
-        config,
-        dcc.Store(id="shown"),
+    head = [
+        run_panels.heading(summary, *chips(run.labels), html.Div(buttons, className="actions")),
+        html.P(run.labels.note, className="own-note") if run.labels.note else None,
+        chain and html.A(f"This is {place_in_chain(run.name, chain)}.", href=query_of(run=chain.name)),
+        tiles,
+        *run_panels.verdict(summary),
     ]
-
-
-def _chain_note(hub: state.State, name: str) -> Node:
-    chain = hub.chain_of(name)
-    return chain and html.A(f"This is {place_in_chain(name, chain)}.", href=f"?{urlencode({'run': chain.name})}")
-
-
-def add_callbacks(app: Dash, hub: state.State) -> None:
-    @app.callback(
-        Output("run-head", "children"),
-        Output("run-details", "children"),
-        Output("config-grid", "rowData"),
-        Output("config", "hidden"),
-        Output("shown", "data"),
-        Input("version", "data"),
-        State("view", "data"),
-        State("shown", "data"),
-        prevent_initial_call=True,
-    )
-    def describe(_: int, query: str, shown: list[int] | None) -> tuple[Any, ...]:
-        try:
-            summary = hub.summary((View.parse(query).runs or ("?",))[0])
-        except HubError as error:
-            return card("This run cannot be shown", html.P(str(error))), None, [], True, None
-        settings = run_panels.settings(summary)
-        head = [run_panels.heading(summary), _chain_note(hub, summary.run.name), *run_panels.verdict(summary)]
-        parts = [head, run_panels.details(summary, links=True), settings]
-        digests = list(map(digest, parts))
-        # What has not changed is left alone, so that selected text and scroll positions stay.
-        changed = [no_update if shown and shown[index] == digests[index] else part for index, part in enumerate(parts)]
-        return *changed, not settings, digests
+    panels = run_panels.details(summary, links=True) | {"config": run_panels.settings(summary, _CONFIG_SEARCH)}
+    return Content({"run-head": head} | panels) | chart_content(visit, Charts(hub.curves, [brief], visit.view, summary))

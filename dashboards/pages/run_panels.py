@@ -1,11 +1,11 @@
 """The panels of a run's page. The report renders the same ones."""
 
-from urllib.parse import urlencode
+from collections.abc import Sequence
 
 from dash import html
 
 from dashboards.pages.log_view import log_lines, log_link
-from dashboards.widgets import Node, card, pill, table
+from dashboards.widgets import Node, card, pill, run_link, table
 from hub.analysis.attempts import since_fresh_start
 from hub.analysis.summary import Summary
 from hub.sources.last_lines import suspects
@@ -14,65 +14,34 @@ from hub.words.attempts import TIME_NAMES, attempt_changes, attempt_ending, atte
 from hub.words.causes import SUSPECTS, cause_title, explain, suspects_left_out
 from hub.words.files import run_files
 from hub.words.gpus import RANK_COLUMNS, rank_value, sharding_notes
+from hub.words.headline import headline_figures
 from hub.words.incidents import WordedIncident, incident_title, pressing, remedy, worded
-from hub.words.listings import eta_text, listing
-from hub.words.speed import mark, mfu_note, speed_lines
+from hub.words.listings import listing
+from hub.words.speed import speed_lines
 from hub.words.summary import next_steps, notes
 from parsers.model.records import Event
 
-_MOST_EVENTS, _MOST_ROWS = 40, 64
+_MOST_EVENTS = 2000
+_RANKS_IN_ORDER = 8  # more are shown fullest first
 
 
-def heading(summary: Summary) -> Node:
-    listed, speed, run = listing(summary.overview, summary.status), summary.speed, summary.run
-    throughput = "tokens_per_s" if speed.tokens_per_s or not speed.samples_per_s else "samples_per_s"
-    total, missing = listed.total_steps, speed.utilisation.missing
-    figures = [
-        (
-            "Step",
-            spell.whole(listed.last_step),
-            " · ".join(filter(None, [f"of {total:,}" if total else "", eta_text(listed)])),
-        ),
-        (
-            "Loss",
-            spell.number(listed.loss),
-            "" if listed.lr is None else f"lr {spell.number(listed.lr, 3)}",
-        ),
-        (
-            throughput.replace("_per_", "/").capitalize(),
-            spell.count(getattr(speed, throughput)),
-            mark(summary, throughput),
-        ),
-        ("Step time", spell.duration(speed.step_time_s), mark(summary, "step_time_s")),
-        (
-            "MFU",
-            spell.percent(speed.utilisation.mfu),
-            mfu_note(speed.utilisation) + " (trainhub set)" * bool(missing),
-        ),
-        (
-            "Goodput",
-            spell.percent(summary.goodput),
-            f"of {spell.duration(sum(summary.time.values()))}" + ", estimated" * ("step_time_s" in run.estimated)
-            if summary.time
-            else "the log has no clock for it",
-        ),
-    ]
-    tiles = [
-        html.Div([html.Span(name), html.Strong(value), html.Small(note)], className="tile")
-        for name, value, note in figures
-    ]
+def heading(summary: Summary, *actions: Node) -> Node:
+    listed = listing(summary.overview, summary.status)
     about = [listed.format, f"a chain of {spell.plural(len(listed.members), 'job')}" if listed.members else None]
-    title = html.Div(
-        [
-            html.H1(run.name),
-            pill(listed.status, calm=listed.is_interrupted),
-            html.Span(" · ".join(filter(None, about)), className="muted"),
-        ],
-        className="title",
-    )
-    return html.Div(
-        [title, html.Div(tiles, className="tiles") if listed.last_step is not None else None], className="stack"
-    )
+    title = [
+        html.H1(summary.run.name),
+        pill(listed.status, calm=listed.is_interrupted),
+        html.Span(" · ".join(filter(None, about)), className="muted"),
+    ]
+    return html.Div([*title, *actions], className="title")
+
+
+def tiles(summary: Summary, metrics: Sequence[str]) -> Node:
+    shown = [
+        html.Div([html.Span(figure.name), html.Strong(figure.value), html.Small(figure.note)], className="tile")
+        for figure in headline_figures(summary, metrics)
+    ]
+    return html.Div(shown, className="tiles") if shown else None
 
 
 def verdict(summary: Summary) -> list[Node]:
@@ -116,10 +85,6 @@ def _suspects(summary: Summary) -> Node:
     return card("Suspects", about, html.Div(lines, className="log"), hint, where)
 
 
-def _run_link(name: str) -> Node:
-    return html.A(name, href=f"?{urlencode({'run': name})}")
-
-
 def timeline(summary: Summary, links: bool) -> Node:
     if not summary.time and len(summary.attempts) < 2:
         return None
@@ -150,7 +115,7 @@ def timeline(summary: Summary, links: bool) -> Node:
         rows = (
             [
                 str(story.attempt),
-                _run_link(story.run) if summary.run.members and links else story.job_id or "",
+                run_link(story.run) if summary.run.members and links else story.job_id or "",
                 spell.moment(story.start),
                 spell.moment(story.end),
                 attempt_steps(story),
@@ -169,7 +134,10 @@ def timeline(summary: Summary, links: bool) -> Node:
 def happenings(summary: Summary) -> Node:
     """Incidents first, then the latest events. Overflows and NaN steps are summed up by their incidents."""
     items: list[WordedIncident | Event] = [worded(incident) for incident in summary.incidents[-_MOST_EVENTS:]]
-    items += [event for event in summary.events if event.kind not in ("overflow", "nan")][::-1][: _MOST_EVENTS // 2]
+    events = [event for event in summary.events if event.kind not in ("overflow", "nan")]
+    items += events[::-1][:_MOST_EVENTS]
+    earlier = len(summary.incidents) + len(events) - len(items)
+    more = html.P(f"{earlier:,} earlier ones are not listed; `trainhub sql` has every event.", className="muted")
     interrupted = {story.attempt for story in summary.attempts if story.blame and not story.blame.is_fault}
     rows = [
         [
@@ -178,12 +146,13 @@ def happenings(summary: Summary) -> Node:
                 item.kind.replace("_", " "),
                 className=f"kind {item.kind}" + " calm" * (item.kind == "killed" and item.attempt in interrupted),
             ),
-            item.text[:200],
+            item.text,
             log_link(summary.run, item.source, item.line, item.offset),
         ]
         for item in items
     ]
-    return card("Incidents and events", table(["Step", "Kind", "What", "Log"], rows, "events")) if rows else None
+    listed = table(["Step", "Kind", "What", "Log"], rows, "events")
+    return card("Incidents and events", listed, more if earlier else None) if rows else None
 
 
 def gpus(summary: Summary) -> Node:
@@ -191,20 +160,21 @@ def gpus(summary: Summary) -> Node:
     heads = [title[0].upper() + title[1:] for title in RANK_COLUMNS.values()]
     # Megatron gives memory by rank, but parameters by place in the model, such as `tp0 pp1`.
     kinds: dict[str, list[list[str]]] = {}
-    for rank in summary.load.ranks:
+    ranks, peaks = summary.load.ranks, [key for key in reversed(RANK_COLUMNS) if key.startswith("memory/")]
+    if len(ranks) > _RANKS_IN_ORDER and any(key in rank for rank in ranks for key in peaks):
+        ranks = sorted(ranks, key=lambda rank: [-(rank.get(key) or 0) for key in peaks])
+        said.append("The fullest come first.")
+    for rank in ranks:
         row = [rank["rank"], *(rank_value(key, rank.get(key)) for key in RANK_COLUMNS)]
         kinds.setdefault("Rank" if rank["rank"].isdecimal() else "Shard", []).append(row)
-    tables = [table([kind, *heads], rows[:_MOST_ROWS]) for kind, rows in kinds.items()]
+    tables = [table([kind, *heads], rows) for kind, rows in kinds.items()]
     return card("Each GPU", *map(html.P, said), html.Div(tables, className="beside")) if tables or said else None
 
 
 def inspection(summary: Summary) -> Node:
     found = summary.run.attempts[-1].record.details.inspection if summary.run.attempts else {}
     heads = ["max", "min", "std", "mean", "grad_std", "grad_mean"]
-    rows = [
-        [name, row["shape"], *(spell.number(row.get(key)) for key in heads)]
-        for name, row in list(found.items())[:_MOST_ROWS]
-    ]
+    rows = [[name, row["shape"], *(spell.number(row.get(key)) for key in heads)] for name, row in found.items()]
     return card("Latest parameter inspection", table(["Name", "Shape", *heads], rows)) if rows else None
 
 
@@ -213,19 +183,26 @@ def files(summary: Summary) -> Node:
     return card("Files", table(["Path", "Why it is here"], rows, "events")) if len(rows) > 1 else None
 
 
-def details(summary: Summary, *, links: bool = False) -> list[Node]:
-    """A report has no pages to link to."""
-    return [timeline(summary, links), happenings(summary), gpus(summary), inspection(summary), files(summary)]
-
-
-def settings(summary: Summary) -> list[dict[str, str]]:
+def settings(summary: Summary, *above: Node) -> Node:
     """The config, with what changed between attempts first."""
     changed: dict[str, list[str]] = {}
     for story in summary.attempts:
         for key, pair in story.changes.items():
             changed.setdefault(key, []).append(f"{change_text(pair)} in attempt {story.attempt}")
     config = summary.run.config
-    return [
-        {"key": key, "value": str(config[key]), "changes": "; ".join(changed.get(key, ()))}
+    rows = [
+        [key, str(config[key]), html.Span("; ".join(changed[key]), className="changed") if key in changed else ""]
         for key in sorted(config, key=lambda key: (key not in changed, key))
     ]
+    return card("Config", *above, table(["Setting", "Value", "Changes"], rows, "values")) if rows else None
+
+
+def details(summary: Summary, *, links: bool = False) -> dict[str, Node]:
+    """A report has no pages to link to."""
+    return {
+        "timeline": timeline(summary, links),
+        "events": happenings(summary),
+        "gpus": gpus(summary),
+        "inspection": inspection(summary),
+        "files": files(summary),
+    }

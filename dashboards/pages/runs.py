@@ -1,157 +1,104 @@
-"""The list of runs. Its cells are text, or are drawn by assets/app.js from plain values."""
+"""The list of runs. The browser sorts, filters and draws its rows, and says which it shows so that the charts follow."""
 
-import math
+import os
 from collections import Counter
-from typing import Any
 
 import dash_ag_grid as ag
-from dash import Dash, Input, Output, State, dcc, html
-from dash.exceptions import PreventUpdate
+import numpy as np
+from dash import dcc, html
 
-from dashboards import state
-from dashboards.charts.area import chart_area
-from dashboards.view import View
-from dashboards.widgets import GRID_OPTIONS, Node, card, control, digest
-from hub.analysis.overview import Overview
+from dashboards.charts.area import chart_area, chart_content
+from dashboards.charts.figures import Charts
+from dashboards.charts.pens import COLOURS
+from dashboards.pages.choice import Choice, choose, statuses
+from dashboards.pages.labels import label_button
+from dashboards.pages.run_rows import column_choices, column_title, is_urgent, run_rows
+from dashboards.state import State
+from dashboards.visit import Content, Visit
+from dashboards.widgets import Node, card, control, notes, picker
+from hub.analysis.columns import median
 from hub.words import spell
-from hub.words.listings import Listing, by_attention
+
+_CHARTED_UNASKED = len(COLOURS)
+_LIVE = ("running", "stalled")
 
 
-def _worded(field: str, title: str, width: int, **more: Any) -> dict[str, Any]:
-    """Sorted and filtered by its number, and shown in our words."""
-    shown = {"valueFormatter": {"function": f"params.data.text.{field}"}, "filter": "agNumberColumnFilter"}
-    return {"field": field, "headerName": title, "width": width, "type": "rightAligned"} | shown | more
+def layout(visit: Visit) -> list[Node]:
+    view = visit.view
+    title = [
+        html.H1("Runs"),
+        html.Div(id="tally", className="muted grow"),
+        dcc.Input(view.search, id=control("q"), type="search", placeholder="Filter runs…", className="search"),
+        picker("column", view.columns, "Add a column…"),
+        html.Div(id="list-actions", className="actions"),
+        html.A("Compare", id="to-compare", className="button primary"),
+    ]
+    grid = ag.AgGrid(id="runs-grid", getRowId="params.data.id", style={"height": "100%"})
+    listed = [html.Div(title, className="title"), html.Div(grid, id="grid-box"), html.Div(id="list-foot")]
+    return [
+        html.Div(id="welcome", className="stack"),
+        html.Div(listed, id="listed", className="stack"),
+        chart_area(view),
+    ]
 
 
-RUN_COLUMNS = [
-    {
-        "field": "name",
-        "headerName": "Run",
-        "cellRenderer": "RunLink",
-        "flex": 5,
-        "minWidth": 215,
-        "tooltipField": "name",
-    },
-    {"field": "status", "cellRenderer": "Status", "width": 98},
-    _worded("progress", "Progress", 150, cellRenderer="Progress", type=None),
-    _worded("eta", "ETA", 96),
-    _worded("loss", "Loss", 150, cellRenderer="Sparkline"),
-    _worded("tokens", "Tokens/s", 96),
-    _worded("mfu", "MFU", 74),
-    _worded("updated", "Updated", 112, valueFormatter={"function": "shortTime(params.value)"}, filter=False),
-    {"field": "format", "width": 106},
-    {
-        "field": "cause",
-        "flex": 4,
-        "minWidth": 200,
-        "tooltipField": "cause",
-        "cellClass": "cause-cell",
-        "cellClassRules": {"calm": "params.data.calm"},
-    },
-]
+def news(visit: Visit) -> list[object]:
+    hub = visit.hub
+    return [statuses(hub), hub.catalogue.listed_stamps, list(map(is_urgent, hub.listings(shared=True, chains=True)))]
 
 
-def run_rows(hub: state.State, *, shared: bool = False) -> list[dict[str, Any]]:
-    """Runs that need attention come first. Below a chain are its jobs, the latest first, which the page folds away."""
-    jobs, rows = {row.name: row for row in hub.listings(shared=shared)}, []
-    for row in sorted(hub.listings(shared=True, chains=True), key=by_attention):
-        rows.append(_row(row, hub.catalogue.known(row.name)) | ({"jobs": len(row.members)} if row.members else {}))
-        members = (jobs[name] for name in reversed(row.members or ()) if name in jobs)
-        rows += [_row(job, hub.catalogue.known(job.name)) | {"chain": row.name} for job in members]
-    return rows
-
-
-def _row(run: Listing, brief: Overview | None) -> dict[str, Any]:
-    step, total, rough = run.last_step, run.total_steps, "tokens_per_s" in run.estimated
-    return {
-        "name": run.name,
-        "status": run.status,
-        "calm": run.is_interrupted,
-        "format": run.format,
-        "progress": min(step / total, 1) if step is not None and total else None,
-        "eta": run.eta_s,
-        "loss": run.loss if run.loss is not None and math.isfinite(run.loss) else None,
-        "trend": [float(f"{value:.4g}") for value in brief.trend] if brief else [],
-        "tokens": run.tokens_per_s,
-        "mfu": run.mfu,
-        "updated": run.updated,
-        "cause": f"{run.cause.kind}: {run.cause.message[:200]}" if run.cause else run.error or "",
-        "text": {
-            "progress": spell.roughly(spell.progress(step, total), "step" in run.estimated),
-            "eta": spell.roughly(spell.duration(run.eta_s), "eta_s" in run.estimated),
-            "loss": spell.number(run.loss),
-            "tokens": spell.roughly(spell.count(run.tokens_per_s), rough),
-            "mfu": spell.roughly(spell.percent(run.mfu), rough),
-        },
-    }
-
-
-def runs_grid(rows: list[dict[str, Any]], view: View) -> Any:
-    selection = {"mode": "multiRow", "enableClickSelection": False, "selectAll": "filtered"}
-    return ag.AgGrid(
-        id="runs-grid",
-        rowData=rows,
-        columnDefs=RUN_COLUMNS,
-        defaultColDef={"filter": True, "cellDataType": False},
-        getRowId="params.data.name",
-        selectedRows=[row for row in rows if row["name"] in view.runs],
-        dashGridOptions=GRID_OPTIONS
-        | {
-            "rowSelection": selection,
-            "selectionColumnDef": {"width": 44},
-            "quickFilterText": view.search,
-            "tooltipShowDelay": 400,
-            "isExternalFilterPresent": {"function": "true"},
-            "doesExternalFilterPass": {"function": "isUnfolded(params)"},
-        },
-        style=grid_size(len(rows)),
+def content(visit: Visit) -> Content:
+    hub, view = visit.hub, visit.view
+    rows = run_rows(hub, view.columns)
+    # Sent apart, so that a step of one live run does not send a thousand rows again.
+    live, settled = ([row for row in rows if (row["status"] in _LIVE) == is_live] for is_live in (True, False))
+    order = [row["name"] for row in rows]
+    columns = [{"id": column, "title": column_title(column)} for column in view.columns]
+    choices = dict.fromkeys([*view.columns, *column_choices(hub)])
+    counts = Counter(
+        "interrupted" if row["calm"] else row["status"] for row in rows if "jobs" in row and not row["hidden"]
     )
+    choice = choose(hub, view.runs) if view.runs else _unasked(hub, visit.listed)
+    ticked = {brief.run.name: brief.run.labels for brief in choice.briefs} if view.runs else {}
+    charts = Charts(hub.curves, choice.briefs, view)
+    said = notes(choice.notes) if view.runs else [html.P(" ".join(choice.notes), className="muted")]
+    return Content(
+        {
+            "welcome": None if rows else _welcome(hub),
+            "tally": " · ".join(f"{count:,} {status}" for status, count in counts.items()),
+            "list-actions": label_button(visit, ticked),
+        },
+        {"column": {"options": [{"value": column, "label": column_title(column)} for column in choices]}},
+        {"live": live, "settled": settled, "order": order, "columns": columns},
+    ) | chart_content(visit, charts, *said)
 
 
-def grid_size(rows: int) -> dict[str, str]:
-    return {"height": f"min({36 * rows + 56}px, max(46vh, 300px))"}
+def _unasked(hub: State, listed: tuple[str, ...]) -> Choice:
+    """With no run ticked, the first that the list shows."""
+    briefs = [brief for name in listed if (brief := hub.catalogue.known(name)) and brief.run.last_step is not None]
+    losses = {brief.run.name: abs(brief.latest["loss"] or 0) for brief in briefs}
+    usual = median(np.array([loss for loss in losses.values() if loss], float)) or 0
+    diverged = [name for name, loss in losses.items() if np.inf > loss > max(10 * usual, 20)]
+    choice = Choice([brief for brief in briefs if brief.run.name not in diverged][:_CHARTED_UNASKED])
+    if len(choice.briefs) < len(listed):
+        choice.notes.append(
+            f"Charted: the first {len(choice.briefs)} listed runs that have steps. Tick runs to choose."
+        )
+    if diverged:
+        choice.notes.append(f"Left out, since their loss would flatten the others': {spell.some(diverged)}.")
+    return choice
 
 
-def layout(hub: state.State, view: View, prefix: str) -> list[Node]:
-    rows = run_rows(hub)
-    welcome = card(
+def _welcome(hub: State) -> Node:
+    store = html.P(f"This page shows the store {hub.store.path}.", className="muted")
+    if hub.watched:
+        watched = html.Pre("\n".join(map(os.path.abspath, hub.watched)))
+        waiting = html.P("trainhub is watching for training logs in:")
+        why = html.P("If one is there and does not appear, `trainhub explain FILE` says why.", className="muted")
+        return card("No runs yet", waiting, watched, why, store)
+    return card(
         "No runs yet",
         html.P("Point trainhub at the logs that your jobs already write. Runs appear here as they are read."),
         html.Pre("trainhub serve logs/\ntrainhub ingest slurm-123.out\ntrainhub run -- torchrun pretrain_gpt.py …"),
-        html.P(f"This page shows the store {hub.store.path}.", className="muted"),
+        store,
     )
-    search = dcc.Input(view.search, id=control("q"), type="search", placeholder="Filter runs…", className="search")
-    title = [
-        html.H1("Runs"),
-        html.Span(id="tally", className="muted grow"),
-        search,
-        html.A("Compare", id="to-compare", className="button", href=f"{prefix}/compare"),
-    ]
-    listed = html.Div(
-        [html.Div(title, className="title"), runs_grid(rows, view)],
-        id="listed",
-        className="stack",
-        hidden=not rows,
-    )
-    return [html.Div(welcome, id="welcome", hidden=bool(rows)), listed, chart_area(view), dcc.Store(id="shown-runs")]
-
-
-def add_callbacks(app: Dash, hub: state.State) -> None:
-    @app.callback(
-        Output("runs-grid", "rowData"),
-        Output("runs-grid", "style"),
-        Output("tally", "children"),
-        Output("listed", "hidden"),
-        Output("welcome", "hidden"),
-        Output("shown-runs", "data"),
-        Input("version", "data"),
-        State("shown-runs", "data"),
-        prevent_initial_call=True,
-    )
-    def list_runs(_: int, shown: int) -> tuple[Any, ...]:
-        rows = run_rows(hub, shared=True)
-        if (now_shown := digest(rows)) == shown:
-            raise PreventUpdate
-        statuses = Counter("interrupted" if row["calm"] else row["status"] for row in rows if "chain" not in row)
-        tally = " · ".join(f"{count} {status}" for status, count in statuses.items())
-        return rows, grid_size(len(rows)), tally, not rows, bool(rows), now_shown

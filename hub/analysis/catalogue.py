@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,6 +49,11 @@ class Catalogue:
     def size(self) -> int:
         """The runs that have been read so far."""
         return len(self._runs)
+
+    @property
+    def listed_stamps(self) -> Mapping[str, Stamp]:
+        """As of the last listing of all runs."""
+        return self._listed
 
     def get(self, name: str) -> Overview:
         """Of a run, or of a chain."""

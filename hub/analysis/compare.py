@@ -160,7 +160,7 @@ def _row(one: Measured, short: str | None, equal: float | None, target: float | 
         cause=blame.kind if blame else None,
         ended_by=blame.ended_by if blame else None,
         to_target=None if target is None else one.to_target(target),
-        eval_loss=one.figure("eval_loss"),
+        eval_loss=one.overview.figure("eval_loss"),
         too_short=short,
         whole_config=run.config,
     )
@@ -208,7 +208,7 @@ def _add_sort_metric(key: str, table: list[ComparedRun], measured: list[Measured
     if key in figures or _is_setting(key.removeprefix(ranking.SETTING), table):
         return
     for row, one in zip(table, measured, strict=True):
-        row.metrics[key] = one.figure(key)
+        row.metrics[key] = one.overview.figure(key)
     if all(row.metrics[key] is None for row in table):
         metrics = {*METRICS, *(name for one in measured for name in one.overview.run.extra_metrics)}
         raise HubError(

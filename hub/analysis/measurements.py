@@ -2,7 +2,7 @@
 
 import math
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from hub.analysis.cause import FAULT
 from hub.analysis.columns import Columns, load, median, tokens
 from hub.analysis.gpu_load import gpu_load
 from hub.analysis.overview import Overview, overview
-from hub.analysis.scores import figure_of
 from hub.store.reader import Run
 from parsers.model.schema import Array
 
@@ -35,7 +34,6 @@ class Measured:
     tokens: Array  # so far, at each finite loss where that is known
     losses: Array  # at those
     lows: Columns  # `step`, `loss`, `tokens` and `seconds` wherever the loss was lower than ever before
-    _figures: dict[str, float | None] = field(default_factory=dict)
 
     @property
     def has_fault(self) -> bool:
@@ -45,11 +43,6 @@ class Measured:
     @property
     def tokens_reached(self) -> float:
         return float(self.tokens.max(initial=0))
-
-    def figure(self, metric: str) -> float | None:
-        if metric not in self._figures:
-            self._figures[metric] = figure_of(self.overview.run, metric)
-        return self._figures[metric]
 
     def loss_at(self, count: float | None) -> float | None:
         if count is None or not len(self.tokens) or not self.tokens[0] <= count <= self.tokens[-1]:

@@ -2,12 +2,13 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from hub.analysis import eta, speed
 from hub.analysis.columns import Columns
+from hub.analysis.scores import Score, figure_from, score
 from hub.analysis.status import SHORTEST_STALL_S, Pulse, pulse
 from hub.store.reader import Run
 
@@ -26,6 +27,16 @@ class Overview:
     latest: dict[str, float | None]
     trend: list[float]  # a few of the recent losses
     goodput: float | None  # an estimate, where the ETA allows for it
+    _scores: dict[str, Score | None] = field(default_factory=dict)
+
+    def score(self, metric: str) -> Score | None:
+        """From all of the run's rows, when it is first asked for."""
+        if metric not in self._scores:
+            self._scores[metric] = score(self.run, metric)
+        return self._scores[metric]
+
+    def figure(self, metric: str) -> float | None:
+        return figure_from(self.score(metric), metric)
 
     def status(self, now: float | None = None) -> str:
         return self.pulse.status(self.run, now)

@@ -68,9 +68,8 @@ def score(run: Run, metric: str) -> Score | None:
     return Score(last, sign * min(bests)[0], min(bests)[1]) if bests else Score(last, None, None)
 
 
-def figure_of(run: Run, metric: str) -> float | None:
+def figure_from(found: Score | None, metric: str) -> float | None:
     """The best value of an evaluation's metric, and the last of any other."""
-    found = score(run, metric)
     if found is None:
         return None
     return found.best if is_evaluation(metric) and found.best is not None else found.last

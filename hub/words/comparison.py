@@ -156,7 +156,7 @@ def _shortened(values: list[Any]) -> list[str]:
     if start < 2 or max(map(len, texts)) <= _LONGEST_VALUE:
         start = 0
     kept = (spell.MISSING if value is None else "…" * bool(start) + str(value)[start:] for value in values)
-    return [text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 1]}…" for text in kept]
+    return [spell.shortened(text, _LONGEST_VALUE) for text in kept]
 
 
 def ranking_title(comparison: Comparison) -> str:
@@ -195,8 +195,7 @@ def interrupted_runs(comparison: Comparison) -> set[str]:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+    return spell.some(names, _MOST_NAMED)
 
 
 def comparison_notes(comparison: Comparison) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 from datetime import datetime
 
 MISSING = "–"
@@ -48,6 +49,15 @@ def short_path(path: str) -> str:
 
 def plural(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)
+
+
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
 def percent(fraction: float | None) -> str:

@@ -55,7 +55,7 @@ def serve(
     try:
         from dashboards.server import start
 
-        url, generated = start(hub, address, token, url_prefix, allow_host or [], write_token)
+        url, generated = start(hub, address, token, url_prefix, allow_host or [], write_token, paths or [])
         print(f"Dashboard: {url}", flush=True)
         if generated:
             print(f"Token: {generated}", flush=True)

@@ -18,3 +18,18 @@ export function onClick(selector, listener) {
     if (target) listener(target, event);
   });
 }
+
+/** The first element that matches, once there is one. */
+export function appeared(selector) {
+  return new Promise((found) => {
+    const look = () => {
+      const match = document.querySelector(selector);
+      if (!match) return;
+      changes.disconnect();
+      found(match);
+    };
+    const changes = new MutationObserver(look);
+    changes.observe(document.body, { childList: true, subtree: true });
+    look();
+  });
+}

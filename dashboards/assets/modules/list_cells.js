@@ -1,0 +1,185 @@
+// The list's columns and cells. Text from logs only ever becomes a text node.
+
+import { onChange, prefix, query, toggle } from "./address.js";
+import { abbreviated, groupTitle, isFolded, isOpen, list, shownName, tick, ticked } from "./list_rows.js";
+
+const h = (...parts) => React.createElement(...parts);
+const natural = new Intl.Collator("en", { numeric: true }).compare;
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = "13px system-ui, sans-serif";
+const widthOf = (text) => Math.ceil(ruler.measureText(text).width);
+
+// Cells that show more than their own row draw themselves again when the list has changed.
+const watchers = new Set();
+export const redrawCells = () => watchers.forEach((watcher) => watcher());
+onChange(redrawCells);
+function useList() {
+  const [, redraw] = React.useReducer((count) => count + 1, 0);
+  React.useEffect(() => {
+    watchers.add(redraw);
+    return () => watchers.delete(redraw);
+  }, []);
+}
+
+let lastTicked = null;
+
+function Tick({ names, label }) {
+  useList();
+  const ticks = new Set(ticked());
+  const count = names().filter((name) => ticks.has(name)).length;
+  const isAll = count > 0 && count === names().length;
+  const onChange = ({ nativeEvent }) => {
+    const ends = [lastTicked, names()[0]].map((name) => list.matching.indexOf(name)).sort((a, b) => a - b);
+    const isRange = nativeEvent.shiftKey && names().length === 1 && ends[0] >= 0;
+    lastTicked = names()[0];
+    tick(isRange ? list.matching.slice(ends[0], ends[1] + 1) : names(), !isAll);
+  };
+  const ref = (box) => box && (box.indeterminate = count > 0 && !isAll);
+  return h("label", { className: "tick" }, h("input", { type: "checkbox", checked: isAll, onChange, ref, "aria-label": label }));
+}
+
+function Name({ data }) {
+  useList();
+  const open = { className: "fold", onClick: () => toggle("open", data.name), "aria-expanded": isOpen(data.name) };
+  return h(
+    "span",
+    { className: data.chain ? "run-name job" : "run-name" },
+    h("a", { href: `${prefix}/run?${new URLSearchParams({ run: data.name })}`, title: data.name }, shownName(data)),
+    data.jobs ? h("button", open, `${isOpen(data.name) ? "▾" : "▸"} ${data.jobs} jobs`) : null,
+  );
+}
+
+export function Heading({ data }) {
+  useList();
+  const title = groupTitle(data.group);
+  const fold = { onClick: () => toggle("fold", title), "aria-expanded": !isFolded(data.group) };
+  const compared = new URLSearchParams(abbreviated(data.runs).map((name) => ["run", name]));
+  return h(
+    "div",
+    { className: "group" },
+    h(Tick, { names: () => data.runs, label: `Tick ${title}` }),
+    h("button", fold, `${isFolded(data.group) ? "▸" : "▾"} ${title}`),
+    h("span", null, data.runs.length),
+    data.runs.length > 1 ? h("a", { href: `${prefix}/compare?${compared}` }, "Compare") : null,
+  );
+}
+
+const Status = ({ data }) => h("span", { className: `pill ${data.status}${data.calm ? " calm" : ""}` }, data.status);
+
+const Progress = ({ data }) =>
+  h(
+    "div",
+    { className: "progress" },
+    data.texts.progress,
+    data.done === null ? null : h("div", null, h("div", { style: { width: `${100 * data.done}%` } })),
+  );
+
+function Sparkline({ data: { trend, texts } }) {
+  const low = Math.min(...trend);
+  const span = Math.max(...trend) - low || 1;
+  const points = trend.map((y, index) => `${(44 * index) / Math.max(trend.length - 1, 1)},${17 - (16 * (y - low)) / span}`);
+  return h("div", { className: "spark" }, h("svg", { width: 44, height: 18 }, h("polyline", { points: points.join(" ") })), texts.loss);
+}
+
+const Labels = ({ data }) =>
+  h(
+    "span",
+    { className: "row-labels" },
+    data.hidden ? h("span", { className: "pill" }, "hidden") : null,
+    data.tags.map((tag) => h("span", { className: "tag", key: tag }, tag)),
+    data.note,
+  );
+
+function shortTime(seconds) {
+  if (!seconds) return "";
+  const [time, now] = [new Date(seconds * 1000), new Date()];
+  if (time.toDateString() === now.toDateString()) return time.toLocaleTimeString([], { hour12: false });
+  return time.toLocaleDateString([], { year: time.getFullYear() === now.getFullYear() ? undefined : "numeric", month: "short", day: "numeric" });
+}
+
+/** Rows with no value come last, whichever way the column is sorted. */
+function compare(a, b, _nodeA, _nodeB, isDescending) {
+  const [lacksA, lacksB] = [a, b].map((value) => value === null || value === undefined || value === "");
+  if (lacksA || lacksB) return (lacksA - lacksB) * (isDescending ? -1 : 1);
+  return typeof a === "number" && typeof b === "number" ? a - b : natural(`${a}`, `${b}`);
+}
+
+export const DEFAULT_COLUMN = { comparator: compare, filter: true, cellDataType: false, suppressMovable: true };
+const labelsOf = (run) => [run.hidden ? "hidden" : "", ...(run.tags ?? []), run.note].filter(Boolean).join("  ");
+
+const CELLS = {
+  tick: {
+    cellRenderer: ({ data }) => h(Tick, { names: () => [data.name], label: `Tick ${data.name}` }),
+    headerComponent: () => h(Tick, { names: () => list.matching, label: "Tick all" }),
+  },
+  progress: { cellRenderer: Progress, type: null },
+  loss: { cellRenderer: Sparkline },
+};
+const ROOM = { loss: 50 }; // beside the text
+
+/** Each column is as wide as its texts, and one that has none is left out. */
+export function columns(added, width) {
+  const runs = list.runs.filter((run) => !run.hidden || query().has("hidden"));
+  const fitted = (title, texts, room = 0) =>
+    Math.ceil(Math.max(widthOf(title) + 18, ...[...new Set(texts)].map((text) => widthOf(text.replace(/\d/g, "0")) + room)) / 8) * 8 + 18;
+  const figure = (colId, headerName, isAlways = false) => {
+    const texts = runs.map((run) => run.texts[colId]).filter(Boolean);
+    const isText = runs.some((run) => typeof run.values[colId] === "string");
+    return {
+      colId,
+      headerName,
+      hide: !texts.length && !isAlways,
+      width: Math.min(fitted(headerName, texts, ROOM[colId]), 320),
+      type: isText ? null : "rightAligned",
+      filter: isText ? "agTextColumnFilter" : "agNumberColumnFilter",
+      valueGetter: ({ data }) => data.values?.[colId],
+      valueFormatter: ({ data }) => data.texts?.[colId] ?? "",
+      tooltipValueGetter: isText ? ({ value }) => value : undefined,
+      ...CELLS[colId],
+    };
+  };
+  const isNarrow = width < 700;
+  const names = Math.max(120, ...runs.map((run) => widthOf(shownName(run)) + (run.jobs ? 78 : 0) + (run.chain ? 18 : 0))) + 24;
+  const widest = Math.round(width * (isNarrow ? 0.55 : 0.45));
+  const pinned = isNarrow ? null : "left";
+  const [labels, causes] = [runs.map(labelsOf), runs.map((run) => run.cause)];
+  return [
+    { colId: "tick", width: 34, pinned, sortable: false, filter: false, resizable: false, cellClass: "flush", headerClass: "flush", ...CELLS.tick },
+    // A name that is too long wraps: what tells a sweep's runs apart is at its end.
+    { field: "name", headerName: "Run", pinned, width: Math.min(names, widest), autoHeight: names > widest, cellRenderer: Name },
+    { field: "status", width: 88, cellRenderer: Status },
+    figure("progress", "Progress"),
+    figure("eta", "ETA"),
+    figure("loss", "Loss"),
+    figure("eval_loss", "Best eval loss"),
+    ...added.map(({ id, title }) => figure(id, title, true)),
+    figure("tokens", "Tokens/s"),
+    figure("mfu", "MFU"),
+    {
+      field: "updated",
+      width: fitted("Updated", runs.map((run) => shortTime(run.updated))),
+      type: "rightAligned",
+      filter: false,
+      valueFormatter: ({ value }) => shortTime(value),
+    },
+    {
+      colId: "labels",
+      headerName: "Labels",
+      hide: !labels.some(Boolean),
+      width: Math.min(fitted("Labels", labels, 40), 260),
+      valueGetter: ({ data }) => labelsOf(data),
+      tooltipValueGetter: ({ value }) => value,
+      cellRenderer: Labels,
+    },
+    {
+      field: "cause",
+      hide: !causes.some(Boolean),
+      flex: 1,
+      minWidth: 150,
+      tooltipField: "cause",
+      cellClass: "cause-cell",
+      cellClassRules: { calm: ({ data }) => data.calm },
+    },
+    { field: "format", minWidth: fitted("Format", runs.map((run) => run.format ?? "")), ...(causes.some(Boolean) ? { width: 60, flex: null } : { flex: 1 }) },
+  ];
+}

@@ -1,0 +1,42 @@
+"""How each run is drawn, and the legend that says so."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from dash import html
+
+from dashboards.widgets import Node, data
+
+# Okabe and Ito's colours and two of Tol's, then more hues. All are of middling lightness, to serve both themes.
+COLOURS = ("#2b83d6", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8f77d8", "#999933")
+_MORE_COLOURS = ("#d6336c", "#74c043", "#a0703c", "#7d8696")
+_DASHES = ("solid", "dash", "dot", "dashdot")
+
+
+class Pen(NamedTuple):
+    colour: str
+    dash: str = "solid"
+
+
+def pens(names: Sequence[str]) -> dict[str, Pen]:
+    """Among a few, a run keeps its colour from page to page if that is free. Among many, 48 are told apart."""
+    if len(names) > len(COLOURS):
+        every = [Pen(colour, dash) for dash in _DASHES for colour in (*COLOURS, *_MORE_COLOURS)]
+        return {name: every[index % len(every)] for index, name in enumerate(names)}
+    chosen: dict[str, Pen] = {}
+    for name in names:
+        start = zlib.crc32(name.encode(errors="replace")) % len(COLOURS) if len(names) > 1 else 0
+        free = (pen for pen in map(Pen, COLOURS[start:] + COLOURS[:start]) if pen not in chosen.values())
+        chosen[name] = next(free)
+    return chosen
+
+
+def key(name: str, pen: Pen, label: Node = None) -> Node:
+    """Pointing at it singles out the lines of that name."""
+    swatch = html.I(className=f"pen {pen.dash}", style={"color": pen.colour})
+    return html.Span([swatch, label or name], className="key", **data(line=name))
+
+
+def legend(chosen: Mapping[str, Pen]) -> Node:
+    return html.Div([key(name, pen) for name, pen in chosen.items()], className="keys legend")

@@ -1,0 +1,120 @@
+"""One chart in the making. Traces are SVG, thinned on the server, and hold lists."""
+
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from dashboards.charts import frame
+from dashboards.charts.pens import Pen
+from dashboards.view import View
+from hub.analysis.across import Band
+from hub.analysis.series import Curve, smooth, thin
+from parsers.model.schema import Array
+
+Trace = dict[str, Any]
+_FEW_POINTS = 40  # so few get a dot each
+_MOST_CROSSES = 40
+
+
+def _listed(values: Array) -> list[float | None]:
+    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload, no-any-return]
+
+
+def label(text: str) -> str:
+    """Plotly renders some tags and links."""
+    return escape(text, quote=False)
+
+
+@dataclass
+class Sketch:
+    view: View
+    most: int  # points in a line
+    traces: list[Trace] = field(default_factory=list)
+    crosses: list[Trace] = field(default_factory=list)  # on an axis of their own, at the top
+    fit: list[Array] = field(default_factory=list)  # the values that the y axis must hold
+    notes: list[str] = field(default_factory=list)
+
+    def _picks(self, curve: Curve, most: int) -> Array:
+        window = curve.window(*frame.zoom(self.view)) if self.view.zoom else slice(0, None)
+        return np.asarray(thin(curve.y[window], most) + window.start)
+
+    def line(self, curve: Curve, name: str, pen: Pen, *, cold: set[int] | None = None, **style: Any) -> None:
+        """The y axis need not hold the rows in `cold`."""
+        shown = curve.take(self._picks(curve, self.most))
+        self.fit.append(frame.in_sight(curve.take(~np.isin(curve.rows, list(cold))) if cold else shown, self.view))
+        self.traces.append(
+            {
+                "type": "scatter",
+                "mode": "lines+markers" if np.isfinite(shown.y).sum() <= _FEW_POINTS else "lines",
+                "x": frame.plotted(shown.x, self.view),
+                "y": _listed(shown.y),
+                "customdata": shown.rows.tolist(),
+                "name": label(name),
+                "meta": {"run": name, "line": name},
+                "showlegend": False,
+                "line": {"color": pen.colour, "dash": pen.dash, "width": 1.6},
+                "marker": {"color": pen.colour, "size": 4},
+                "hovertemplate": f"<b>%{{y:.5~g}}</b> at {frame.hover_x(self.view)}<br>%{{fullData.name}}<extra></extra>",
+            }
+            | style
+        )
+
+    def smoothed_line(self, curve: Curve, smoothed: Array, name: str, pen: Pen, cold: set[int] | None) -> None:
+        self.line(curve, name, pen, cold=cold, opacity=0.22)
+        self.line(Curve(curve.x, smoothed, curve.rows), name, pen, cold=cold)
+        self.traces[-1]["name"] += ", smoothed"
+        self.fit.pop()  # it stays within the values so far, but remembers those that the axis leaves out
+
+    def cross_out(self, curve: Curve, name: str, pen: Pen) -> None:
+        """Marks the values that are NaN or infinite, where the line has a gap."""
+        broken = curve.take(~np.isfinite(curve.y))
+        low, high = frame.zoom(self.view)
+        if not len((broken := broken.take((broken.x >= low) & (broken.x <= high))).x):
+            return
+        spread = np.linspace(0, len(broken.x) - 1, min(len(broken.x), _MOST_CROSSES)).round().astype(int)
+        shown = broken.take(spread)
+        self.crosses.append(
+            {
+                "type": "scatter",
+                "mode": "markers",
+                "x": frame.plotted(shown.x, self.view),
+                "y": [1] * len(shown.x),
+                "yaxis": "y3",
+                "cliponaxis": False,
+                "customdata": shown.rows.tolist(),
+                "text": ["NaN" if np.isnan(y) else str(y) for y in shown.y.tolist()],
+                "name": label(name),
+                "meta": {"run": name, "line": name},
+                "showlegend": False,
+                "marker": {"symbol": "x-thin", "size": 6, "line": {"color": pen.colour, "width": 1.4}},
+                "hovertemplate": f"<b>%{{text}}</b> at {frame.hover_x(self.view)}<br>%{{fullData.name}}<extra></extra>",
+            }
+        )
+
+    def band(self, band: Band, name: str, pen: Pen, weight: float) -> None:
+        """The mean as a line, in a shade of one standard deviation each way."""
+        mean, deviation = (smooth(values, weight) if weight else values for values in (band.mean, band.deviation))
+        curve = Curve(band.x, mean, band.runs)
+        picks = self._picks(curve, self.most)
+        x, middle, reach = band.x[picks], mean[picks], np.nan_to_num(deviation[picks])
+        hover = f"<b>%{{y:.5~g}}</b> at {frame.hover_x(self.view)}<br>%{{fullData.name}}, mean of %{{customdata}}"
+        self.line(curve, name, pen, meta={"line": name}, hovertemplate=f"{hover}<extra></extra>")
+        if (known := np.isfinite(middle)).any() and reach.any():
+            x, above, below = x[known], (middle + reach)[known], (middle - reach)[known]
+            self.fit += [frame.in_sight(Curve(x, edge, x), self.view) for edge in (above, below)]
+            self.traces.append(
+                {
+                    "type": "scatter",
+                    "mode": "none",
+                    "x": frame.plotted(np.append(x, x[::-1]), self.view),
+                    "y": _listed(np.append(above, below[::-1])),
+                    "fill": "toself",
+                    "fillcolor": pen.colour,
+                    "opacity": 0.18,
+                    "hoverinfo": "skip",
+                    "showlegend": False,
+                    "meta": {"line": name},
+                }
+            )

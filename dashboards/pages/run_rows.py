@@ -1,0 +1,124 @@
+"""The list's rows as plain values: numbers to sort and filter by, and the same in our words."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from dashboards.state import State
+from hub.analysis.overview import Overview
+from hub.analysis.scores import is_evaluation
+from hub.analysis.settings import setting, short_name
+from hub.errors import HubError
+from hub.store.order import natural
+from hub.words import spell
+from hub.words.listings import Listing
+from parsers.model.schema import MEASURES
+
+Row = dict[str, Any]
+SETTING, METRIC = "setting:", "metric:"  # how the id of an added column begins
+_NEW_S = 86400
+_URGENT = ("stalled", "running", "failed", "damaged")
+_LONGEST_CAUSE = 300
+
+
+def is_urgent(run: Listing) -> bool:
+    """Live, or broken within the last day."""
+    is_new = run.updated is None or time.time() - run.updated < _NEW_S
+    return run.status in _URGENT[:2] or (run.status in _URGENT and is_new and not run.is_interrupted)
+
+
+def folders(names: Sequence[str]) -> dict[str, str]:
+    """For each run, the deepest folder that it shares with another; a folder with one run would only add a row."""
+    above = {name: [name[:index] for index, letter in enumerate(name) if letter == "/" and index] for name in names}
+    held = Counter(folder for each in above.values() for folder in each)
+    return {name: next((folder for folder in reversed(each) if held[folder] > 1), "") for name, each in above.items()}
+
+
+def run_rows(hub: State, columns: Sequence[str]) -> list[Row]:
+    """In the order of the page: the urgent, and then each folder. After a chain come its jobs, the latest first."""
+    jobs, tops = {row.name: row for row in hub.listings(shared=True)}, hub.listings(shared=True, chains=True)
+    folder_of, rows = folders([top.name for top in tops]), []
+
+    def order(top: Listing) -> tuple[Any, ...]:
+        if is_urgent(top):
+            return _URGENT.index(top.status), (), natural(top.name)
+        return len(_URGENT), natural(folder_of[top.name]), natural(top.name)
+
+    for top in sorted(tops, key=order):
+        place = {"folder": folder_of[top.name], "urgent": is_urgent(top), "jobs": len(top.members or ())}
+        rows.append(_row(top, hub.catalogue.known(top.name), columns) | place)
+        members = (jobs[name] for name in reversed(top.members or ()) if name in jobs)
+        rows += [_row(job, hub.catalogue.known(job.name), columns) | {"chain": top.name} for job in members]
+    return rows
+
+
+def _value(brief: Overview | None, column: str) -> Any:
+    with suppress(HubError):  # the run's status says so at the next look
+        if brief and column.startswith(METRIC):
+            return brief.figure(column.removeprefix(METRIC))
+        if brief:
+            return setting(brief.run.config, column.removeprefix(SETTING))
+    return None
+
+
+def _row(run: Listing, brief: Overview | None, columns: Sequence[str]) -> Row:
+    step, total, rough = run.last_step, run.total_steps, "tokens_per_s" in run.estimated
+    eval_loss = _value(brief, f"{METRIC}eval_loss")
+    cells: dict[str, tuple[Any, str]] = {
+        "progress": (step, spell.roughly(spell.progress(step, total), "step" in run.estimated)),
+        "eta": (run.eta_s, spell.roughly(spell.duration(run.eta_s), "eta_s" in run.estimated)),
+        "loss": (run.loss, spell.number(run.loss)),
+        "eval_loss": (eval_loss, spell.number(eval_loss)),
+        "tokens": (run.tokens_per_s, spell.roughly(spell.count(run.tokens_per_s), rough)),
+        "mfu": (run.mfu and 100 * run.mfu, spell.roughly(spell.percent(run.mfu), rough)),
+    }
+    for column in columns:
+        value, is_metric = _value(brief, column), column.startswith(METRIC)
+        is_estimate = is_metric and column.removeprefix(METRIC) in run.estimated
+        text = spell.roughly(spell.number(value), is_estimate) if is_metric else str(value)
+        cells[column] = value if type(value) in (int, float) or value is None else text, text
+    cause = f"{run.cause.kind}: {run.cause.message}" if run.cause else run.error or ""
+    return {
+        "name": run.name,
+        "status": run.status,
+        "calm": run.is_interrupted,
+        "format": run.format,
+        "done": min(step / total, 1) if step is not None and total else None,
+        "trend": [float(f"{value:.4g}") for value in brief.trend if abs(value) < 1e300] if brief else [],
+        "updated": run.updated,
+        "cause": spell.shortened(cause, _LONGEST_CAUSE),
+        "tags": run.tags,
+        "note": run.note,
+        "hidden": run.hidden,
+        "values": {key: value for key, (value, _) in cells.items() if _is_sortable(value)},
+        "texts": {key: text for key, (value, text) in cells.items() if value is not None},
+    }
+
+
+def _is_sortable(value: Any) -> bool:
+    return isinstance(value, str) or (value is not None and math.isfinite(value))
+
+
+def column_title(column: str) -> str:
+    if not column.startswith(METRIC):
+        return column.removeprefix(SETTING)
+    metric = column.removeprefix(METRIC)
+    return f"{'best' if is_evaluation(metric) else 'last'} {metric}"
+
+
+def column_choices(hub: State) -> list[str]:
+    """The settings that differ between runs, then every metric, then the other settings."""
+    runs = [brief.run for row in hub.listings(shared=True) if (brief := hub.catalogue.known(row.name))]
+    first: dict[str, Any] = {}
+    varying = {key for run in runs for key, value in run.config.items() if first.setdefault(key, value) != value}
+    metrics = {*MEASURES, *(name for run in runs for source in run.manifest.sources for name in source.metrics)}
+    settings = [sorted({*keys, *map(short_name, keys)}, key=natural) for keys in (varying, first.keys() - varying)]
+    named = [
+        (SETTING, settings[0]),
+        (METRIC, sorted(metrics - {"loss", "eval_loss"}, key=natural)),
+        (SETTING, settings[1]),
+    ]
+    return list(dict.fromkeys(kind + name for kind, names in named for name in names))
