@@ -1,16 +1,15 @@
-"""The lines of the log around a point, an event or a cause."""
+"""Links into the log view, and the short quote of a cause's lines."""
 
 from typing import Any
 
-from dash import Dash, Input, Output, html
-from dash.exceptions import PreventUpdate
+from dash import Dash, html
 
 from dashboards import state
+from dashboards.log_routes import add_log_routes
 from dashboards.widgets import Node
-from hub.errors import HubError
 from hub.sources.excerpts import is_binary, kept_lines, log_around
 from hub.store.reader import Run
-from hub.words import spell
+from hub.words import log_notes
 from hub.words.causes import KEPT_LINES
 
 _REACH = 12  # lines each way
@@ -26,11 +25,11 @@ def log_link(run: Run, source: int | None, line: int | None, offset: int | None)
 def log_lines(run: Run, source: int, line: int, offset: int, reach: int | None = None) -> Node:
     """Once the log is gone, a cause has the lines that were stored with it."""
     if is_binary(run, source):
-        return html.P(f"This is record {line:,} of a binary file, which has no text to show.", className="muted")
+        return html.P(log_notes.binary(line), className="muted")
     lines, note = log_around(run, source, offset, line, reach or _REACH, reach or _REACH), None
     if lines is None:
         if not (lines := kept_lines(run, source, offset)):
-            return html.P("The log is gone or has been overwritten; the stored rows remain.", className="muted")
+            return html.P(log_notes.GONE, className="muted")
         middle = next(index for index, found in enumerate(lines) if found.cited)
         lines = lines[max(middle - reach, 0) : middle + reach + 1] if reach else lines
         note = html.P(KEPT_LINES, className="muted")
@@ -43,20 +42,4 @@ def log_lines(run: Run, source: int, line: int, offset: int, reach: int | None =
 
 
 def add_log_view(app: Dash, hub: state.State) -> None:
-    @app.callback(Output("drawer", "children"), Input("picked", "data"), prevent_initial_call=True)
-    def show_log(picked: dict[str, Any] | None) -> Node:
-        if not picked:
-            return None
-        try:
-            run, place = hub.run(str(picked["run"])), picked["place"]
-            source, line, offset = map(
-                int, place if isinstance(place, list) else hub.curves.origin(run, int(place)) or ()
-            )
-        except (HubError, KeyError, TypeError, ValueError):
-            raise PreventUpdate from None
-        file = run.source(source)
-        title = [
-            html.Strong(f"{spell.short_path(file.path) if file else run.name}:{line}", className="grow"),
-            html.Button("Close", id="close-log", className="button"),
-        ]
-        return [html.Div(title, className="title"), log_lines(run, source, line, offset)]
+    add_log_routes(app.server, hub)

@@ -12,7 +12,7 @@ from parsers.text.lines import clean, visible
 from parsers.text.quoted import masked_lines
 
 _REACH = 64 << 10
-_WIDTH = 1000
+QUOTED_WIDTH = 1000  # characters; a line that is cut to it ends in an ellipsis
 _CONTEXT = 8  # lines before those shown, in which a secret may begin
 
 
@@ -66,5 +66,8 @@ def lines_around(stream: Stream, offset: int, line: int, before: int, after: int
         return None
     first = max(middle - before, 0)
     context, shown = lines[max(first - _CONTEXT, 0) : first], lines[first : middle + after + 1]
-    texts = list(masked_lines([found.text for found in context + shown], _WIDTH))[len(context) :]
-    return [found._replace(text=text) for found, text in zip(shown, texts, strict=True)]
+    texts = list(masked_lines([found.text for found in context + shown], QUOTED_WIDTH))[len(context) :]
+    return [
+        found._replace(text=f"{text[: QUOTED_WIDTH - 1]}…" if len(found.text) > QUOTED_WIDTH else text)
+        for found, text in zip(shown, texts, strict=True)
+    ]
