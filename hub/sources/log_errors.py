@@ -27,7 +27,7 @@ _HARMLESS = re.compile(
             (?:error|fatal)\b(?!.*msg=)
        | --[\w-]{{1,40}}[ =](?:error|fatal)\b
        | \bnan\ it(?!erations:\ +[1-9])\w*
-       | \b(?:no|0|without|squared?|absolute|standard|relative)\ (?:error|exception|nan)\b
+       | \b(?:no|0|without|raise\ an|squared?|absolute|standard|relative)\ (?:error|exception|nan)\b
        | \berror\ (?:rate|handling|feedback)\b
        | \bexcept\ [\w., ()]{{1,200}}:
     """,

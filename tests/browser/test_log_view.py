@@ -29,6 +29,7 @@ def test_scrolling_searching_and_a_link_to_a_line(page, site, store, log):
     view.get_by_label("Line 4999").click()
     page.reload()
     expect(cited).to_have_text("note 4999")
+    expect(page.locator("h1")).to_be_visible()
     page.keyboard.press("Escape")
     expect(view).to_be_hidden()
     assert "line" not in query(page)

@@ -8,10 +8,13 @@ import { Rows } from "./log_rows.js";
 import { Refusal } from "./server.js";
 
 const POLL_MS = 1000;
+const FILES_POLL_MS = 5000;
+const NO_ANSWER = "The server did not answer.";
 const rows = new Rows();
 const ui = buildDrawer(rows.scroller);
 let file = {}; // `run` and `source`
 let opener = null; // gets the focus back
+let listed = null; // the latest list of the run's files
 let listing = new AbortController();
 // One task changes the rows at a time. What the user asks for ends the one before; fetching more waits its turn.
 let task = null;
@@ -27,11 +30,12 @@ async function open(run, where) {
   file = { run };
   ui.root.hidden = false;
   ui.run.textContent = ui.run.title = run;
+  listed = null;
   ui.file.replaceChildren();
   display({ rows: [] });
   rows.scroller.focus({ preventScroll: true });
-  const [isLive, isShown] = await Promise.all([refreshFiles(), jump(where)]);
-  if (isLive && isShown && (where.row ?? where.line ?? where.offset ?? null) === null) setFollowing(rows.isAtEnd);
+  const [, isShown] = await Promise.all([refreshFiles(), jump(where)]);
+  if (listed?.live && isShown && (where.row ?? where.line ?? where.offset ?? null) === null) setFollowing(rows.isAtEnd);
 }
 
 function close() {
@@ -45,15 +49,20 @@ function close() {
   opener?.focus({ preventScroll: true });
 }
 
-/** Whether the run is live. A failure goes unsaid, since the page's request meets the same. */
+/** A failure goes unsaid, since the page's request meets the same. */
 async function refreshFiles() {
   listing.abort();
   listing = new AbortController();
   const reply = await filesOf(file.run, listing.signal).catch(() => null);
-  if (!reply) return false;
+  if (!reply) return;
+  const known = listed?.files;
+  listed = reply;
+  if (JSON.stringify(known) === JSON.stringify(reply.files)) return;
   listFiles(ui.file, reply.files);
   ui.file.value = file.source;
-  return reply.live;
+  // After a rotation or a restart, the file that is followed falls silent.
+  const added = known && reply.files.find(({ source }) => !known.some((old) => old.source === source));
+  if (added) say(`The run has a new file, ${added.name}.`);
 }
 
 function say(words, canStop = false) {
@@ -69,7 +78,7 @@ async function perform(work) {
   try {
     await work(mine.signal);
   } catch (error) {
-    if (!mine.signal.aborted) say(error instanceof Refusal ? error.message : "The server did not answer.");
+    if (!mine.signal.aborted) say(error instanceof Refusal ? error.message : NO_ANSWER);
     return false;
   } finally {
     if (task === mine) task = null;
@@ -84,7 +93,7 @@ async function fetchPage(where, signal) {
     isSlow = true;
     say(`Counting lines… at ${line.toLocaleString("en")}`, true);
   });
-  if (isSlow) say("");
+  if (isSlow || ui.status.textContent === NO_ANSWER) say("");
   return page;
 }
 
@@ -199,7 +208,7 @@ const actions = {
   nextError: () => seek(null, false),
   previousError: () => seek(null, true),
   start: () => jump({ after: 0 }),
-  end: () => jump({}),
+  end: () => (isPressed(ui.follow) ? rows.toEnd() : jump({})),
   follow: async () => setFollowing(!isPressed(ui.follow) && (await jump({})) && rows.size !== undefined),
   wrap() {
     setWrapping(!isPressed(ui.wrap));
@@ -260,6 +269,9 @@ setInterval(() => {
   if (isPressed(ui.follow)) extendDown();
   else if (rows.lacking) onScroll(); // after a request has failed
 }, POLL_MS);
+setInterval(() => {
+  if (!ui.root.hidden && !document.hidden && listed && (listed.live || isPressed(ui.follow))) refreshFiles();
+}, FILES_POLL_MS);
 
 onClick("[data-run][data-place]", ({ dataset }, event) => {
   event.preventDefault();
