@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import flask
+import plotly
 from dash import ALL, ClientsideFunction, Dash, Input, html
+from dash.fingerprint import build_fingerprint
 
+from dashboards.log_routes import add_log_routes
 from dashboards.markup import Node
 from dashboards.pages import compare, fleet, run, runs
-from dashboards.pages.log_view import add_log_view
 from dashboards.refresh import add_refresh
 from dashboards.state import State
 from dashboards.visit import Page
@@ -35,7 +37,10 @@ def _head(prefix: str) -> str:
     """With every module named at once, so that a slow line does not find them one import at a time."""
     modules = (path.name for path in sorted((_ASSETS / "modules").glob("*.js")))
     preloads = "".join(f'<link rel="modulepreload" href="{prefix}/assets/modules/{name}">' for name in modules)
-    return f'<link rel="icon" href="{prefix}/assets/icon.svg">{preloads}'
+    # Dash serves Plotly's script, and lets a browser keep it for good if its name has the version.
+    script = build_fingerprint("package_data/plotly.min.js", plotly.__version__, 0)
+    plotly_script = f'<meta name="plotly" content="{prefix}/_dash-component-suites/plotly/{script}">'
+    return f'<link rel="icon" href="{prefix}/assets/icon.svg">{plotly_script}{preloads}'
 
 
 def add_pages(server: flask.Flask, hub: State, prefix: str) -> None:
@@ -57,7 +62,7 @@ def add_pages(server: flask.Flask, hub: State, prefix: str) -> None:
         ClientsideFunction("trainhub", "onControl"), Input({"control": ALL}, "value"), prevent_initial_call=True
     )
     add_refresh(server, hub, prefix, _PAGES)
-    add_log_view(app, hub)
+    add_log_routes(server, hub)
     policy = _POLICY + " ".join(app.csp_hashes())
 
     @server.after_request

@@ -19,7 +19,7 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary import Writer
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from dashboards.pages.log_view import log_lines
+from dashboards.pages.log_quotes import log_lines
 from hub.errors import NotALog
 from hub.exports.tensorboard import TensorBoardExport
 from hub.sources.chunks import BLOCK

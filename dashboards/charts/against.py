@@ -59,7 +59,7 @@ def against(comparison: Comparison, figure: str, setting: str, lines: Mapping[st
     if len(ticks) <= _MOST_TICKS:
         texts = [spell.number(tick) if is_numeric else _tail(tick) for tick in ticks]
         across |= {"tickvals": ticks, "ticktext": texts}
-    up = frame.AXIS | {"title": {"text": label(title)}, "fixedrange": True, "exponentformat": "e", "minexponent": 6}
+    up = frame.AXIS | {"fixedrange": True, "exponentformat": "e", "minexponent": 6}
     up |= {"tickformat": ".1~%"} if figure == "mfu" else {}
     lacking = [run.name for run, _, y in pairs if y is None]
     said = [f"No finite value: {spell.some(lacking)}."] * bool(lacking)

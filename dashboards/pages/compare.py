@@ -10,7 +10,7 @@ from dashboards.charts.area import chart_area, chart_content
 from dashboards.charts.figures import Charts
 from dashboards.charts.sections import Card
 from dashboards.pages.choice import choose, statuses
-from dashboards.pages.compare_panels import differing_settings, lines_of, ranking
+from dashboards.pages.compare_panels import by_size, differing_settings, lines_of, ranking
 from dashboards.view import View
 from dashboards.visit import Content, Visit
 from dashboards.widgets import Node, card, notes, picker
@@ -78,7 +78,8 @@ def _compared(visit: Visit, briefs: list[Overview], said: list[str]) -> Content:
     automatic = default_baseline([*runs.values()], hub.measurements)
     if view.baseline and view.baseline not in runs:
         said = [*said, f"The baseline {view.baseline} is not among these runs, so {automatic.name} stands in."]
-    charts = compared_charts(Charts(hub.curves, briefs, view), comparison, runs.get(view.baseline, automatic))
+    baseline = runs.get(view.baseline, automatic)
+    charts = Charts(hub.curves, briefs, view, baseline=baseline, groups=_bands(comparison, runs))
     figures, settings = words.sort_keys(comparison), list(words.telling_settings(comparison))
     ranks = figures | {key: key for key in (*settings, *sorted(charts.owners, key=natural)) if key not in figures}
     if view.sort and view.sort not in ranks:  # as a click on a column's head sets it
@@ -90,7 +91,11 @@ def _compared(visit: Visit, briefs: list[Overview], said: list[str]) -> Content:
             "value": view.sort or None,
         },
         "group": {"options": list(dict.fromkeys([*settings, *view.group_by]))},
-        "base": {"options": list(dict.fromkeys(filter(None, [*runs, view.baseline]))), "placeholder": automatic.name},
+        "base": {
+            "options": list(dict.fromkeys(filter(None, [*runs, view.baseline]))),
+            "placeholder": automatic.name,
+            "disabled": bool(charts.groups),
+        },
     }
     panels = {
         "sweep": [*notes(said), *ranking(comparison, charts.pens, links=True)],
@@ -99,16 +104,12 @@ def _compared(visit: Visit, briefs: list[Overview], said: list[str]) -> Content:
     return Content(panels, controls) | _scatter(view, comparison, charts) | chart_content(visit, charts)
 
 
-def compared_charts(charts: Charts, comparison: Comparison, baseline: Run) -> Charts:
-    """A group's band is of the runs that count in its means."""
-    runs = {run.name: run for run in charts.runs}
-    groups = {
-        words.group_name(group): [runs[name] for name in group.runs if name not in group.left_out]
-        for group in comparison.groups or ()
+def _bands(comparison: Comparison, runs: dict[str, Run]) -> dict[str, list[Run]]:
+    """The runs that count in each group's means. The colours follow the order, so the ranking must not change it."""
+    groups = sorted(comparison.groups or (), key=lambda group: list(map(by_size, group.config.values())))
+    return {
+        words.group_name(group): [runs[name] for name in group.runs if name not in group.left_out] for group in groups
     }
-    # In an order that ranking anew does not change, since the colours follow it.
-    charts.groups, charts.baseline = {name: groups[name] for name in sorted(groups, key=natural)}, baseline
-    return charts
 
 
 def _options(titles: dict[str, str]) -> list[dict[str, str]]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 from dash import html
 
@@ -9,6 +10,8 @@ from dashboards.charts.pens import Pen, key
 from dashboards.widgets import Node, card, data, pill, run_link, table
 from hub.analysis.compare import Comparison
 from hub.analysis.ranking import is_ascending
+from hub.analysis.settings import short_name
+from hub.store.order import natural
 from hub.words import comparison as words
 from hub.words import spell
 
@@ -58,16 +61,27 @@ def ranking(comparison: Comparison, pens: Mapping[str, Pen], *, links: bool = Fa
 def differing_settings(comparison: Comparison) -> Node:
     """A column for each run; for many runs, each value with the number that have it."""
     runs = comparison.runs
-    texts = {
-        name: [spell.MISSING if run.config[name] is None else str(run.config[name]) for run in runs]
-        for name in runs[0].config
-    }
+    distinct: dict[object, tuple[str, list[Any]]] = {}
+    for name in sorted(runs[0].config, key=len):  # of two names for one setting, the longer says more
+        values = [run.config[name] for run in runs]
+        distinct[short_name(name), repr(values)] = name, values
+    settings = sorted(distinct.values(), key=lambda pair: pair[0])
     if len(runs) <= _RUNS_ABREAST:
-        heads, rows = [run.name for run in runs], [[name, *values] for name, values in texts.items()]
+        heads, rows = [run.name for run in runs], [[name, *map(_text, each)] for name, each in settings]
     else:
-        heads, rows = ["Values, and how many runs have each"], [[name, _tally(each)] for name, each in texts.items()]
+        heads, rows = ["Values, and how many runs have each"], [[name, _tally(each)] for name, each in settings]
     return card("Settings that differ", table(["Setting", *heads], rows, "values")) if rows else None
 
 
-def _tally(values: list[str]) -> str:
-    return " · ".join(f"{value} ({count})" for value, count in Counter(values).most_common())
+def _text(value: object) -> str:
+    return spell.MISSING if value is None else str(value)
+
+
+def by_size(value: object) -> tuple[bool, Any]:
+    """Numbers, and then text."""
+    return (False, value) if isinstance(value, int | float) else (True, natural(_text(value)))
+
+
+def _tally(values: list[Any]) -> str:
+    counts = Counter(map(_text, sorted(values, key=by_size)))
+    return " · ".join(f"{value} ({count})" for value, count in counts.items())

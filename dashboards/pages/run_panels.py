@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dash import html
 
-from dashboards.pages.log_view import log_lines, log_link
+from dashboards.pages.log_quotes import log_lines, log_link
 from dashboards.widgets import Node, card, pill, run_link, table
 from hub.analysis.attempts import since_fresh_start
 from hub.analysis.summary import Summary
@@ -50,7 +50,7 @@ def verdict(summary: Summary) -> list[Node]:
     if summary.blame:
         cause = explain(summary.blame)
         cited = cause.source is not None and cause.line is not None and cause.offset is not None
-        lines = log_lines(summary.run, cause.source or 0, cause.line or 0, cause.offset or 0, 3) if cited else None
+        lines = log_lines(summary.run, cause.source or 0, cause.line or 0, cause.offset or 0) if cited else None
         where = (
             html.P(
                 [

@@ -50,7 +50,7 @@ def _leading(summary: Summary, role: str, metric: str) -> Iterator[Headline]:
     elif score := summary.overview.score(metric):
         if is_evaluation(metric) and score.best is not None:
             since = "" if score.last == score.best else f"; now {spell.number(score.last)}"
-            name = f"Best {ROLE_TITLES[role].lower()}"
+            name = f"Best {role.replace('_', ' ')}"
             yield Headline(name, spell.number(score.best), f"at step {spell.whole(score.best_step)}{since}")
         else:
             yield Headline(ROLE_TITLES[role], spell.number(score.last), metric)

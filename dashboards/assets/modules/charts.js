@@ -13,7 +13,7 @@ const inSight = new Set();
 const plotly = pageKind === "fleet" ? null : loadPlotly();
 
 async function loadPlotly() {
-  const src = JSON.parse(document.getElementById("_dash-config").textContent).plotlyjs_url;
+  const src = document.querySelector("meta[name=plotly]").content;
   while (!window.Plotly) {
     await new Promise((done) => document.head.append(element("script", { src, onload: done, onerror: () => setTimeout(done, 2000) })));
   }

@@ -115,13 +115,17 @@ const CELLS = {
   progress: { cellRenderer: Progress, type: null },
   loss: { cellRenderer: Sparkline },
 };
+const SORT_ARROW = 10;
 const ROOM = { loss: 50 }; // beside the text
 
 /** Each column is as wide as its texts, and one that has none is left out. */
 export function columns(added, width) {
   const runs = list.runs.filter((run) => !run.hidden || query().has("hidden"));
-  const fitted = (title, texts, room = 0) =>
-    Math.ceil(Math.max(widthOf(title) + 18, ...[...new Set(texts)].map((text) => widthOf(text.replace(/\d/g, "0")) + room)) / 8) * 8 + 18;
+  // Rounded up and with all digits alike, so that a live run does not make its column twitch.
+  const fitted = (title, texts, room = 0) => {
+    const widths = [...new Set(texts.map((text) => text.replace(/\d/g, "0")))].map((text) => widthOf(text) + room);
+    return Math.ceil(Math.max(widthOf(title) + SORT_ARROW, ...widths) / 6) * 6 + 18;
+  };
   const figure = (colId, headerName, isAlways = false) => {
     const texts = runs.map((run) => run.texts[colId]).filter(Boolean);
     const isText = runs.some((run) => typeof run.values[colId] === "string");
@@ -143,11 +147,12 @@ export function columns(added, width) {
   const widest = Math.round(width * (isNarrow ? 0.55 : 0.45));
   const pinned = isNarrow ? null : "left";
   const [labels, causes] = [runs.map(labelsOf), runs.map((run) => run.cause)];
+  const formats = fitted("Format", runs.map((run) => run.format ?? ""));
   return [
     { colId: "tick", width: 34, pinned, sortable: false, filter: false, resizable: false, cellClass: "flush", headerClass: "flush", ...CELLS.tick },
     // A name that is too long wraps: what tells a sweep's runs apart is at its end.
     { field: "name", headerName: "Run", pinned, width: Math.min(names, widest), autoHeight: names > widest, cellRenderer: Name },
-    { field: "status", width: 88, cellRenderer: Status },
+    { field: "status", width: 96, cellRenderer: Status },
     figure("progress", "Progress"),
     figure("eta", "ETA"),
     figure("loss", "Loss"),
@@ -175,11 +180,11 @@ export function columns(added, width) {
       field: "cause",
       hide: !causes.some(Boolean),
       flex: 1,
-      minWidth: 150,
+      minWidth: 130,
       tooltipField: "cause",
       cellClass: "cause-cell",
       cellClassRules: { calm: ({ data }) => data.calm },
     },
-    { field: "format", minWidth: fitted("Format", runs.map((run) => run.format ?? "")), ...(causes.some(Boolean) ? { width: 60, flex: null } : { flex: 1 }) },
+    { field: "format", minWidth: formats, width: formats, flex: causes.some(Boolean) ? null : 1 },
   ];
 }

@@ -1,37 +1,33 @@
 """Links into the log view, and the short quote of a cause's lines."""
 
-from typing import Any
+from dash import html
 
-from dash import Dash, html
-
-from dashboards import state
-from dashboards.log_routes import add_log_routes
-from dashboards.widgets import Node
+from dashboards.widgets import Node, data
 from hub.sources.excerpts import is_binary, kept_lines, log_around
 from hub.store.reader import Run
 from hub.words import log_notes
 from hub.words.causes import KEPT_LINES
 
-_REACH = 12  # lines each way
+_REACH = 3  # lines each way
 
 
 def log_link(run: Run, source: int | None, line: int | None, offset: int | None) -> Node:
     if source is None:
         return ""
-    place: dict[str, Any] = {"data-run": run.name, "data-place": f"{source},{line},{offset}"}
+    place = data(run=run.name, place=f"{source},{line},{offset}")
     return html.Button(f"{'record' if is_binary(run, source) else 'line'} {line}", className="log-link", **place)
 
 
-def log_lines(run: Run, source: int, line: int, offset: int, reach: int | None = None) -> Node:
+def log_lines(run: Run, source: int, line: int, offset: int) -> Node:
     """Once the log is gone, a cause has the lines that were stored with it."""
     if is_binary(run, source):
         return html.P(log_notes.binary(line), className="muted")
-    lines, note = log_around(run, source, offset, line, reach or _REACH, reach or _REACH), None
+    lines, note = log_around(run, source, offset, line, _REACH, _REACH), None
     if lines is None:
         if not (lines := kept_lines(run, source, offset)):
             return html.P(log_notes.GONE, className="muted")
         middle = next(index for index, found in enumerate(lines) if found.cited)
-        lines = lines[max(middle - reach, 0) : middle + reach + 1] if reach else lines
+        lines = lines[max(middle - _REACH, 0) : middle + _REACH + 1]
         note = html.P(KEPT_LINES, className="muted")
     rows = [
         html.Div([html.Span(str(number)), html.Code(text)], className="cited" if cited else "")
@@ -39,7 +35,3 @@ def log_lines(run: Run, source: int, line: int, offset: int, reach: int | None =
     ]
     shown = html.Div(rows, className="log")
     return html.Div([shown, note]) if note else shown
-
-
-def add_log_view(app: Dash, hub: state.State) -> None:
-    add_log_routes(app.server, hub)
