@@ -5,12 +5,13 @@ import shutil
 import signal
 import subprocess
 import sys
+from unittest import mock
 from urllib.parse import urlencode
 
 import fork_servers
 import pytest
 from hypothesis import HealthCheck, settings
-from support import TRAINHUB, free_port, get_json, read, write
+from support import TRAINHUB, free_port, get_json, read, start_process, write
 
 from hub.store.folder import Store
 
@@ -38,8 +39,15 @@ def session_environment():
         yield
 
 
+@pytest.fixture
+def own_environment():
+    """A command that is run in this process sets variables, after which no later test would get a fork."""
+    with mock.patch.dict(os.environ):
+        yield
+
+
 @pytest.fixture(autouse=True)
-def own_folder(tmp_path, monkeypatch):
+def own_folder(own_environment, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in [name for name in os.environ if name.startswith("TRAINHUB_") and name != "TRAINHUB_TRAINING_PYTHON"]:
         monkeypatch.delenv(name)
@@ -61,7 +69,7 @@ def spawn():
     started = []
 
     def start(*command, **options):
-        started.append(subprocess.Popen(list(map(str, command)), start_new_session=True, **options))
+        started.append(start_process(*command, **options))
         return started[-1]
 
     yield start
@@ -73,11 +81,11 @@ def spawn():
 
 @pytest.fixture
 def serve(spawn):
-    """Starts `trainhub serve` and returns its URL, with no slash at the end."""
+    """Starts `trainhub serve` and returns its URL, with no slash at the end. `serve.process` is the latest one."""
 
     def start(*arguments, command=TRAINHUB):
-        process = spawn(*command, "serve", "--port", 0, *arguments, stdout=subprocess.PIPE, text=True)
-        return process.stdout.readline().split()[-1].rstrip("/")
+        start.process = spawn(*command, "serve", "--port", 0, *arguments, stdout=subprocess.PIPE, text=True)
+        return start.process.stdout.readline().split()[-1].rstrip("/")
 
     return start
 

@@ -1,17 +1,27 @@
-"""Starts and ends the servers of forked.py."""
+"""Starts Python processes as forks of the servers of forked.py, unless a test has set up how they start."""
 
 import contextlib
+import ctypes
+import itertools
+import marshal
 import os
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from collections import deque
 from pathlib import Path
 
 _SCRIPT = Path(__file__).with_name("forked.py")
-_sockets = deque()
+# Two servers take turns, so that a process does not have the hash seed of the one whose saved state it reads.
+_TURNS = {"commands": itertools.cycle("ab"), "dask": itertools.cycle("ab"), "dashboard": itertools.cycle("a")}
+# `socket` would take longer to import than all the rest of this takes.
+_SEND_STREAMS = """
+import _socket, struct, sys
+streams = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("3i", 0, 1, 2)
+_socket.socket(fileno=int(sys.argv[1])).sendmsg([b"."], [streams])
+"""
+_PR_SET_CHILD_SUBREAPER = 36
+_servers = {}
 _started_in = {}
 
 
@@ -20,37 +30,73 @@ def _environment():
     return {name: value for name, value in os.environ.items() if not name.startswith(("TRAINHUB_", "PYTEST_"))}
 
 
-def _start(path):
-    with socket.create_server(path, family=socket.AF_UNIX) as listener:
-        return subprocess.Popen(
-            [sys.executable, _SCRIPT, "--serve", str(listener.fileno())],
-            pass_fds=[listener.fileno()],
-            env={"OPENBLAS_NUM_THREADS": "1"} | _environment(),  # as a command sets it before its imports
-            stdin=subprocess.PIPE,  # Python sets its streams up for the kind that they are at its start
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
+@contextlib.contextmanager
+def running():
+    """Each server starts when it is first needed."""
+    _started_in.update(_environment())
+    try:
+        yield
+    finally:
+        for server, folder in _servers.values():
+            server.kill()
+            server.communicate()
+            folder.cleanup()
+
+
+def _address(kind):
+    key = kind, next(_TURNS[kind])
+    if key not in _servers:
+        folder = tempfile.TemporaryDirectory()
+        with socket.create_server(f"{folder.name}/socket", family=socket.AF_UNIX) as listener:
+            server = subprocess.Popen(
+                [sys.executable, _SCRIPT, kind, str(listener.fileno())],
+                pass_fds=[listener.fileno()],
+                cwd=folder.name,
+                env={"OPENBLAS_NUM_THREADS": "1"} | _started_in,  # as a command sets it before its imports
+                stdin=subprocess.PIPE,  # Python sets its streams up for the kind that they are at its start
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        _servers[key] = server, folder
+    return f"{_servers[key][1].name}/socket"
 
 
 @contextlib.contextmanager
-def running():
-    """Two servers take turns, so that a command does not have the hash seed of the one before it."""
-    with tempfile.TemporaryDirectory() as folder:
-        _sockets.extend([f"{folder}/a", f"{folder}/b"])
-        _started_in.update(_environment())
-        servers = list(map(_start, _sockets))
-        try:
-            yield
-        finally:
-            for server in servers:
-                os.killpg(server.pid, signal.SIGKILL)
-                server.communicate()
+def _adopting():
+    """Meanwhile, a descendant whose parent ends becomes our child."""
+    prctl = ctypes.CDLL(None).prctl
+    assert prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+    try:
+        yield
+    finally:
+        prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
 
 
-def stand_in():
-    """A command to use for `trainhub`, or None if the environment is no longer the servers'."""
-    if _environment() != _started_in:
-        return None
-    _sockets.rotate()
-    return [sys.executable, "-I", "-S", _SCRIPT, _sockets[0]]
+def _can_fork(options):
+    streams = {options.get(name) for name in ("stdin", "stdout", "stderr")}
+    return (
+        sys.platform == "linux"
+        and options.keys() <= {"stdin", "stdout", "stderr", "text", "cwd"}
+        and streams <= {None, subprocess.PIPE, subprocess.DEVNULL}
+        and _environment() == _started_in
+    )
+
+
+def start(command, warm, **options):
+    """As Popen, in a session of its own. `warm` is the kind of server to fork, or None for a new process."""
+    if not (warm and _can_fork(options)):
+        return subprocess.Popen(command, **{"start_new_session": True} | options)
+    os.umask(umask := os.umask(0o022))
+    request = command[1:], os.path.abspath(options.get("cwd") or "."), dict(os.environ), umask
+    with socket.socket(socket.AF_UNIX) as server, _adopting():
+        server.connect(_address(warm))
+        # Popen makes the streams for a stand-in, which passes them on and ends. The fork then takes its place.
+        stand_in = [sys.executable, "-I", "-S", "-c", _SEND_STREAMS, str(server.fileno())]
+        process = subprocess.Popen(stand_in, pass_fds=[server.fileno()], **options)
+        assert os.waitpid(process.pid, 0)[1] == 0
+        server.sendall(marshal.dumps(request))
+        with server.makefile("rb") as answer:
+            process.pid = int(answer.read())  # it ends only once the fork is ours
+    process.args = command
+    return process

@@ -112,15 +112,25 @@ def store_logs(store: Store, *paths, formats=(), only=None, **options):
     return store.run(outcome.runs[0])
 
 
-def cli(*arguments, code=0, **options):
-    """Runs a command in a fork; but in a new interpreter if it wraps a job, or if the test has set up its start."""
-    is_plain = options.keys() <= {"cwd", "input", "text"} and arguments[:1] != ("run",)
-    command = (is_plain and fork_servers.stand_in()) or TRAINHUB
-    done = subprocess.run(
-        [*command, *map(str, arguments)], capture_output=True, timeout=120, **{"text": True} | options
-    )
-    assert done.returncode == code, done.stderr
-    return done
+def start_process(*command, warm="auto", **options):
+    """As Popen. A command of ours is a fork unless it wraps a job, `warm` is None, or the test has set up its start."""
+    command = list(map(str, command))
+    if warm == "auto":
+        is_ours, name = command[: len(TRAINHUB)] == TRAINHUB, "".join(command[len(TRAINHUB) :][:1])
+        warm = {"run": None, "serve": "dashboard"}.get(name, "commands") if is_ours else None
+    return fork_servers.start(command, warm, **options)
+
+
+def cli(*arguments, code=0, input=None, **options):
+    """Runs a command to its end."""
+    pipes = dict.fromkeys(["stdout", "stderr"] + ["stdin"] * (input is not None), subprocess.PIPE)
+    with start_process(*TRAINHUB, *arguments, **pipes, **{"text": True} | options) as process:
+        try:
+            output, errors = process.communicate(input, timeout=120)
+        finally:
+            process.kill()
+    assert process.returncode == code, errors
+    return subprocess.CompletedProcess(process.args, code, output, errors)
 
 
 def refusal(*arguments, **options):

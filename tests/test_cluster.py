@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from support import cli, column, free_port, steps, until, write
@@ -44,7 +45,7 @@ LAST = 2000
 
 class Cluster:
     def __init__(self, spawn, folder):
-        self.spawn, self.port = spawn, free_port()
+        self.spawn, self.port = partial(spawn, warm="dask"), free_port()
         self.address = f"tcp://127.0.0.1:{self.port}"
         # The scheduler takes the preload too, or it would fall silent to import trainhub for the first task.
         self.options = (*LOOPBACK, "--preload", write(folder / "preload.py", PRELOAD))
@@ -101,8 +102,9 @@ def test_a_worker_killed_in_mid_run_loses_and_doubles_nothing(tmp_path, store, d
 
 
 def test_workers_are_waited_for_and_a_run_that_kills_them_stops_no_other(tmp_path, store, dask, monkeypatch):
-    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
-    dask.scheduler()
+    with monkeypatch.context() as patch:
+        patch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+        dask.scheduler()
     # The worker has both runs in hand when it dies, so Dask blames both.
     client = dask.ingest(*logs(tmp_path, "deadly", "sound"))
     hear(client, "has no workers yet; waiting up to 10 min.")

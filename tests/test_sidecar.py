@@ -52,7 +52,8 @@ def test_kill_9_at_any_instant_ends_with_each_step_stored_once(tmp_path, store, 
             append(log, line[cut:])
             deadline = deadline or (time.monotonic() + chance.random() / 2 if store.stamp("train") != stamp else None)
             assert watcher.poll() is None
-        watcher.kill()  # and not reaped: a zombie's lock is taken over too
+        watcher.kill()
+        os.waitid(os.P_PID, watcher.pid, os.WEXITED | os.WNOWAIT)  # not reaped: a zombie's lock is taken over too
     watcher = spawn(*TRAINHUB, "watch", log)
     until(lambda: has_step(store, "train", written) and store.stamp("train") != stamp)
     append(log, step_line(written + 1))
@@ -233,6 +234,7 @@ def test_a_running_tensorboard_follows_a_rewind_and_a_restart_of_the_sidecar(tmp
     append(log, header() + loaded(4) + steps(5, 6, loss=2))
     assert shows([3] * 4 + [2] * 2)
     watcher.kill()
+    watcher.wait()
     append(log, steps(7, 7, loss=1))
     spawn(*command)
     assert shows([3] * 4 + [2] * 2 + [1])
