@@ -8,6 +8,7 @@ its path and locale, stays the server's.
 """
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import marshal
@@ -96,6 +97,8 @@ if __name__ == "__main__":
     gc.set_threshold(50_000)  # as the command line does
     with contextlib.suppress(Exception):  # each command will meet it again, and show it to its test
         warm_up()
+    # Never freed, or each fork would copy most of the server's memory as it ends, only to take it apart.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(gc.get_objects()))
     gc.freeze()
     with next_connection(listener) as connection:
         arguments = take_over(connection)
