@@ -28,6 +28,11 @@ def pytest_xdist_auto_num_workers():
     return os.cpu_count() + 1
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that no worker is left alone with it at the end."""
+    items.sort(key=lambda item: "test_tail_model.py::TestSidecar" not in item.nodeid)
+
+
 def pytest_collection_finish():
     gc.freeze()  # no collection need search the modules and the tests' parameters again
 

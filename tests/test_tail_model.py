@@ -62,6 +62,7 @@ class Sidecar(RuleBasedStateMachine):
         self.log.write_text(header())
         self.follower, self.step, self.serial, self.attempt, self.rotations = None, 0, 0, 1, 0
         self.model, self.torn = [], None
+        self.checked = None  # the store's files, and the losses that were read from them
         self.file_clock, self.is_set_back = 0, False  # the first is seconds ahead of ours
 
     def next_line(self):
@@ -70,8 +71,11 @@ class Sidecar(RuleBasedStateMachine):
 
     def append(self, text):
         append(self.log, text)
+        self.stamp(self.log)
+
+    def stamp(self, path):
         if self.file_clock:
-            os.utime(self.log, (time.time() + self.file_clock,) * 2)
+            os.utime(path, (time.time() + self.file_clock,) * 2)
 
     def mend(self):
         if self.torn:
@@ -129,6 +133,8 @@ class Sidecar(RuleBasedStateMachine):
             os.rename(f"{self.log}.{number}", f"{self.log}.{number + 1}")
         self.rotations += 1
         (shutil.copy if copy else os.rename)(self.log, f"{self.log}.1")
+        if copy and self.file_clock > 0:  # or the copy would look as if the clock had been set back
+            self.stamp(f"{self.log}.1")
         self.log.write_text("")
 
     @precondition(lambda self: self.step)
@@ -190,7 +196,10 @@ class Sidecar(RuleBasedStateMachine):
 
     @invariant()
     def a_reader_sees_no_line_twice_and_none_torn(self):
-        losses = [loss for *_, loss in self.stored()]
+        on_disk = {path: path.read_bytes() for path in self.store.path.rglob("*") if path.is_file()}
+        if not self.checked or self.checked[0] != on_disk:  # many rules touch only the log
+            self.checked = on_disk, [loss for *_, loss in self.stored()]
+        losses = self.checked[1]
         assert len(losses) == len(set(losses)) and set(losses) <= {loss for *_, loss in self.model}
 
     def teardown(self):
@@ -213,6 +222,7 @@ TestSidecar.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 50))
         lambda s: (s.write(15), s.rerun(40, True), s.rotate(True)),
         lambda s: (s.catch_up(), s.write(3), s.rerun(1, False), s.rotate(True)),
         lambda s: (s.rotate(False), s.set_the_file_servers_clock(-3600), s.rotate(False)),
+        lambda s: (s.set_the_file_servers_clock(180), s.write(3), s.rerun(1, False), s.rotate(True)),
     ],
     ids=[
         "two rotations",
@@ -220,6 +230,7 @@ TestSidecar.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 50))
         "re-run rotated unread",
         "short re-run that starts alike",
         "clock set back",
+        "re-run copied under a clock that is ahead",
     ],
 )
 def test_files_that_come_and_go_between_polls(story):
