@@ -36,7 +36,7 @@ def endpoint():
     server.url = f"http://127.0.0.1:{server.server_port}/hook"
     server.kinds = lambda: [(alert["kind"], alert["step"]) for alert in server.received]
     server.open.set()
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.open.set()
     server.shutdown()
