@@ -3,23 +3,16 @@
 import contextlib
 import ctypes
 import itertools
-import marshal
 import os
 import socket
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
-_SCRIPT = Path(__file__).with_name("forked.py")
+import forked
+
 # Two servers take turns, so that a process does not have the hash seed of the one whose saved state it reads.
 _TURNS = {"commands": itertools.cycle("ab"), "dask": itertools.cycle("ab"), "dashboard": itertools.cycle("a")}
-# `socket` would take longer to import than all the rest of this takes.
-_SEND_STREAMS = """
-import _socket, struct, sys
-streams = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("3i", 0, 1, 2)
-_socket.socket(fileno=int(sys.argv[1])).sendmsg([b"."], [streams])
-"""
 _PR_SET_CHILD_SUBREAPER = 36
 _servers = {}
 _started_in = {}
@@ -49,7 +42,7 @@ def _address(kind):
         folder = tempfile.TemporaryDirectory()
         with socket.create_server(f"{folder.name}/socket", family=socket.AF_UNIX) as listener:
             server = subprocess.Popen(
-                [sys.executable, _SCRIPT, kind, str(listener.fileno())],
+                [sys.executable, forked.__file__, kind, str(listener.fileno())],
                 pass_fds=[listener.fileno()],
                 cwd=folder.name,
                 env={"OPENBLAS_NUM_THREADS": "1"} | _started_in,  # as a command sets it before its imports
@@ -84,19 +77,12 @@ def _can_fork(options):
 
 
 def start(command, warm, **options):
-    """As Popen, in a session of its own. `warm` is the kind of server to fork, or None for a new process."""
+    """As Popen, in a session of its own. `warm` is the kind of server to fork, or None for a new process.
+
+    "job" forks a job's wrapper, and its hub too.
+    """
     if not (warm and _can_fork(options)):
         return subprocess.Popen(command, **{"start_new_session": True} | options)
-    os.umask(umask := os.umask(0o022))
-    request = command[1:], os.path.abspath(options.get("cwd") or "."), dict(os.environ), umask
     with socket.socket(socket.AF_UNIX) as server, _adopting():
-        server.connect(_address(warm))
-        # Popen makes the streams for a stand-in, which passes them on and ends. The fork then takes its place.
-        stand_in = [sys.executable, "-I", "-S", "-c", _SEND_STREAMS, str(server.fileno())]
-        process = subprocess.Popen(stand_in, pass_fds=[server.fileno()], **options)
-        assert os.waitpid(process.pid, 0)[1] == 0
-        server.sendall(marshal.dumps(request))
-        with server.makefile("rb") as answer:
-            process.pid = int(answer.read())  # it ends only once the fork is ours
-    process.args = command
-    return process
+        server.connect(_address("commands" if warm == "job" else warm))
+        return forked.hand_over(server, command, with_hub=warm == "job", **options)

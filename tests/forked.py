@@ -9,13 +9,24 @@ its path and locale, stays the server's.
 
 import contextlib
 import ctypes
+import fcntl
 import gc
 import importlib
 import marshal
 import os
 import runpy
 import socket
+import subprocess
 import sys
+from types import SimpleNamespace
+
+# `socket` would take longer to import than all the rest of this takes.
+SEND = """
+import _socket, struct, sys
+connection, *descriptors = map(int, sys.argv[1:])
+rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack(f"{len(descriptors)}i", *descriptors)
+_socket.socket(fileno=connection).sendmsg([b"."], [rights])
+"""
 
 
 def load(*modules):
@@ -66,29 +77,75 @@ def next_connection(listener):
     return connection
 
 
+def hand_over(connection, arguments, with_hub=False, **options):
+    """As Popen, but the process is the fork that `connection` leads to. It must be our child by the connection's end."""
+    os.umask(umask := os.umask(0o022))
+    descriptors = [0, 1, 2, *options.pop("pass_fds", ())]
+    folder, environment = os.path.abspath(options.get("cwd") or "."), dict(options.pop("env", os.environ))
+    # Popen makes the streams for a stand-in, which passes them on and ends. The fork then takes its place.
+    stand_in = [sys.executable, "-I", "-S", "-c", SEND, *map(str, [connection.fileno(), *descriptors])]
+    process = subprocess.Popen(stand_in, pass_fds=[connection.fileno(), *descriptors[3:]], **options)
+    assert os.waitpid(process.pid, 0)[1] == 0
+    connection.sendall(marshal.dumps((arguments[1:], with_hub, descriptors, folder, environment, umask)))
+    with connection.makefile("rb") as answer:
+        process.args, process.pid = arguments, int(answer.read())
+    return process
+
+
 def take_over(connection):
-    """Returns Python's arguments."""
-    for number, stream in enumerate(socket.recv_fds(connection, 1, 3)[1]):
-        os.dup2(stream, number)
-        os.close(stream)
-    with connection.makefile("rb") as request:
-        arguments, folder, environment, umask = marshal.load(request)
-    os.setsid()
+    """Goes on as the process that `hand_over` asks for."""
+    with connection:
+        received = socket.recv_fds(connection, 1, 8)[1]
+        if not received:
+            os._exit(0)  # none was needed
+        with connection.makefile("rb") as request:
+            arguments, with_hub, descriptors, folder, environment, umask = marshal.load(request)
+        os.setsid()
+        connection.sendall(b"%d" % os.getpid())
+    # Out of the way first, since one may have arrived under the number that another is to get.
+    moved = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, max(descriptors) + 1) for descriptor in received]
+    for descriptor in received:
+        os.close(descriptor)
+    for descriptor, number in zip(moved, descriptors, strict=True):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
     os.umask(umask)
-    connection.sendall(b"%d" % os.getpid())
-    return arguments
+    if with_hub:
+        prepare_hub()
+    run(arguments)
 
 
-def run(flag, program, *arguments):
-    sys.argv[:] = flag, *arguments
-    if flag == "-m":
-        sys.path[0] = os.getcwd()
+def prepare_hub():
+    """Forks now, before the job's wrapper has threads, the process that it will start as its first hub."""
+    from hub.ingest import hub_process
+
+    ours, theirs = socket.socketpair()
+    if not os.fork():
+        ours.close()
+        take_over(theirs)
+        sys.exit()
+    theirs.close()
+
+    def start(command, **options):
+        hub_process.subprocess = subprocess
+        with ours:
+            return hand_over(ours, command, **options)
+
+    hub_process.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": start})
+
+
+def run(arguments):
+    if arguments[0] == "-P":
+        del sys.path[0], arguments[0]
+    else:
+        sys.path[0] = os.getcwd() if arguments[0] == "-m" else ""
+    program, sys.argv[:] = arguments.pop(1), arguments
+    if arguments[0] == "-m":
         runpy.run_module(program, run_name="__main__", alter_sys=True)
     else:
-        sys.path[0] = ""
         exec(program, {"__name__": "__main__"})
 
 
@@ -100,6 +157,4 @@ if __name__ == "__main__":
     # Never freed, or each fork would copy most of the server's memory as it ends, only to take it apart.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(gc.get_objects()))
     gc.freeze()
-    with next_connection(listener) as connection:
-        arguments = take_over(connection)
-    run(*arguments)
+    take_over(next_connection(listener))

@@ -271,7 +271,7 @@ def test_jobs_that_die_alike_are_no_copies_and_nor_are_files_that_are_named_one_
 @pytest.mark.parametrize("options", [(), ("--run", "job"), ("--log", "pod.log")])
 def test_a_replay_into_a_pipe_makes_no_run_and_no_attempt(store, options):
     for last in (20, 20, 30):
-        cli("watch", "-", *options, input=header() + steps(1, last))
+        cli("watch", "-", *options, input=header() + steps(1, last), warm="job")
     run = only_run(store)
     assert (spans(run), column(run, "step", superseded=True)) == ([(1, 30)], list(range(1, 31)))
 

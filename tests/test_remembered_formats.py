@@ -177,7 +177,7 @@ def test_a_plugin_that_reports_only_at_the_end_is_needed_too(tmp_path, store):
 
 def test_a_job_that_ran_without_the_format_keeps_its_launch_and_exit_code(tmp_path, store, acme):
     log = tmp_path / "train.log"
-    cli("run", "--log", log, "--formats", acme, "--", "printf", ticks(1, 2))
-    cli("run", "--log", log, "--", "sh", "-c", f"printf '{ticks(3, 4)}'; exit 3", code=3)
+    cli("run", "--log", log, "--formats", acme, "--", "printf", ticks(1, 2), warm="job")
+    cli("run", "--log", log, "--", "sh", "-c", f"printf '{ticks(3, 4)}'; exit 3", code=3, warm="job")
     run = store_logs(store, log, formats=[acme])
     assert [(attempt.record.steps.last, attempt.record.end.exit_code) for attempt in run.attempts] == [(2, 0), (4, 3)]

@@ -175,7 +175,7 @@ def test_a_broken_store_and_log_cost_the_job_nothing(tmp_path):
 
 def test_a_bad_option_costs_neither_the_job_nor_its_rows(store):
     options = ("--run", "job", "--notify", "http://", "--formats", "missing.toml")
-    done = cli("run", *options, "--", *python("print('step 1 loss 2')"))
+    done = cli("run", *options, "--", *python("print('step 1 loss 2')"), warm="job")
     assert done.stderr.count("go on without it") == 2 and has_step(store, "job", 1)
 
 
@@ -189,7 +189,15 @@ def test_an_alert_address_from_the_environment_stays_off_the_command_line(store,
 
 
 def test_a_job_killed_by_a_signal_gives_the_shells_code(store):
-    cli("run", "--run", "job", "--", *python("import os; print('step 1 loss 2'); os.kill(os.getpid(), 9)"), code=137)
+    cli(
+        "run",
+        "--run",
+        "job",
+        "--",
+        *python("import os; print('step 1 loss 2'); os.kill(os.getpid(), 9)"),
+        code=137,
+        warm="job",
+    )
     assert cause_of(store.run("job")).kind == "sigkill"
 
 
@@ -197,7 +205,7 @@ def test_a_job_killed_by_a_signal_gives_the_shells_code(store):
 def test_each_command_is_an_attempt_with_its_exit_code_whatever_it_prints(store, log):
     scripts = {"printf 'step 1 loss 2'; exit 3": 3, "echo step 2 loss 1": 0, "echo not found; exit 127": 127}
     for script, code in scripts.items():
-        cli("run", "--run", "job", *log, "--", "sh", "-c", script, code=code)
+        cli("run", "--run", "job", *log, "--", "sh", "-c", script, code=code, warm="job")
     for _ in range(2):
         run = store.run("job")
         assert [attempt.record.end.exit_code for attempt in run.attempts] == [3, 0, 127]
@@ -206,7 +214,7 @@ def test_each_command_is_an_attempt_with_its_exit_code_whatever_it_prints(store,
 
 
 def test_a_command_that_fails_without_a_word_is_a_failed_run(store):
-    cli("run", "--run", "job", "--", "false", code=1)
+    cli("run", "--run", "job", "--", "false", code=1, warm="job")
     assert overview(store.run("job")).status() == "failed"
 
 

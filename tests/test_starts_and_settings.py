@@ -214,7 +214,10 @@ def test_run_records_each_commands_flags_and_keeps_them(tmp_path, store):
         write(tmp_path / "out", output)
         script = "print(open('out').read(), end='')"
         assert (
-            cli("run", "--run", "job", "--log", "job.log", "--", sys.executable, "-c", script, *flags).stdout == output
+            cli(
+                "run", "--run", "job", "--log", "job.log", "--", sys.executable, "-c", script, *flags, warm="job"
+            ).stdout
+            == output
         )
 
     def settings():
