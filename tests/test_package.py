@@ -18,8 +18,8 @@ def test_the_wheel_serves_the_dashboard_and_names_a_cause(tmp_path, serve, monke
     assert where.startswith(str(site) + os.sep)
     assert "config" in cli("show", SAMPLES / "real" / "deepspeed-missing-config.log").stdout
     url = serve()
-    for asset in (ROOT / "dashboards" / "assets").iterdir():
-        assert get(f"{url}/assets/{asset.name}")[0] == 200
+    for asset in (ROOT / "dashboards").glob("assets/**/*.*"):
+        assert get(f"{url}/{asset.relative_to(ROOT / 'dashboards')}")[0] == 200
 
 
 def test_the_manual_has_every_command_and_format():

@@ -16,6 +16,7 @@ from dashboards.view import View
 from hub.analysis import across
 from hub.analysis.leading import leading_metrics
 from hub.analysis.overview import Overview
+from hub.analysis.scores import is_evaluation
 from hub.analysis.series import Curve, Curves, smooth
 from hub.analysis.summary import Summary
 from hub.errors import HubError
@@ -115,7 +116,9 @@ class Charts:
 
     def _metric(self, metric: str) -> Figure:
         runs, is_first = self.owners[metric], METRIC + metric == self.lead[0]
-        sketch, weight = self._sketch(len(self.groups or runs)), 0 if metric == "lr" else self.view.smoothing
+        sketch, weight = self._sketch(len(self.groups or runs)), self.view.smoothing
+        if metric == "lr" or is_evaluation(metric):  # a schedule has no noise, and a few points would only lag
+            weight = 0
         curves = self._placed(sketch, runs, metric)
         if len(runs) < len(self.runs):
             lacking = [run.name for run in self.runs if not any(run is owner for owner in runs)]

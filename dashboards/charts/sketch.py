@@ -40,6 +40,9 @@ class Sketch:
         window = curve.window(*frame.zoom(self.view)) if self.view.zoom else slice(0, None)
         return np.asarray(thin(curve.y[window], most) + window.start)
 
+    def _hover(self, value: str, more: str = "") -> str:
+        return f"<b>{value}</b> at {frame.hover_x(self.view)}<br>%{{fullData.name}}{more}<extra></extra>"
+
     def line(self, curve: Curve, name: str, pen: Pen, *, cold: set[int] | None = None, **style: Any) -> None:
         """The y axis need not hold the rows in `cold`."""
         shown = curve.take(self._picks(curve, self.most))
@@ -47,7 +50,7 @@ class Sketch:
         self.traces.append(
             {
                 "type": "scatter",
-                "mode": "lines+markers" if np.isfinite(shown.y).sum() <= _FEW_POINTS else "lines",
+                "mode": "lines+markers" if len(shown.y) <= _FEW_POINTS or np.isfinite(shown.y).sum() < 2 else "lines",
                 "x": frame.plotted(shown.x, self.view),
                 "y": _listed(shown.y),
                 "customdata": shown.rows.tolist(),
@@ -56,7 +59,7 @@ class Sketch:
                 "showlegend": False,
                 "line": {"color": pen.colour, "dash": pen.dash, "width": 1.6},
                 "marker": {"color": pen.colour, "size": 4},
-                "hovertemplate": f"<b>%{{y:.5~g}}</b> at {frame.hover_x(self.view)}<br>%{{fullData.name}}<extra></extra>",
+                "hovertemplate": self._hover("%{y:.5~g}"),
             }
             | style
         )
@@ -89,7 +92,7 @@ class Sketch:
                 "meta": {"run": name, "line": name},
                 "showlegend": False,
                 "marker": {"symbol": "x-thin", "size": 6, "line": {"color": pen.colour, "width": 1.4}},
-                "hovertemplate": f"<b>%{{text}}</b> at {frame.hover_x(self.view)}<br>%{{fullData.name}}<extra></extra>",
+                "hovertemplate": self._hover("%{text}"),
             }
         )
 
@@ -99,8 +102,8 @@ class Sketch:
         curve = Curve(band.x, mean, band.runs)
         picks = self._picks(curve, self.most)
         x, middle, reach = band.x[picks], mean[picks], np.nan_to_num(deviation[picks])
-        hover = f"<b>%{{y:.5~g}}</b> at {frame.hover_x(self.view)}<br>%{{fullData.name}}, mean of %{{customdata}}"
-        self.line(curve, name, pen, meta={"line": name}, hovertemplate=f"{hover}<extra></extra>")
+        hover = self._hover("%{y:.5~g}", ", the mean of %{customdata}")
+        self.line(curve, name, pen, meta={"line": name}, hovertemplate=hover)
         if (known := np.isfinite(middle)).any() and reach.any():
             x, above, below = x[known], (middle + reach)[known], (middle - reach)[known]
             self.fit += [frame.in_sight(Curve(x, edge, x), self.view) for edge in (above, below)]

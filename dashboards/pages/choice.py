@@ -1,6 +1,7 @@
 """The runs that a link names."""
 
 import fnmatch
+import re
 from dataclasses import dataclass, field
 
 from dashboards.state import State
@@ -9,6 +10,12 @@ from hub.errors import HubError
 from hub.words import spell
 
 MOST_RUNS = 400
+_NUMBER = re.compile(r"(0\.\d{1,18}(?:e-\d\d?)?|\d{1,18}(?:(?:\.\d{1,18})?e-\d\d?)?)")
+
+
+def name_order(name: str) -> tuple[str | float, ...]:
+    """A sort key: `run-9` before `run-10`, and `lr-2e-05` before `lr-0.0002` before `lr-0.001`."""
+    return tuple(float(part) if index % 2 else part.casefold() for index, part in enumerate(_NUMBER.split(name)))
 
 
 @dataclass
@@ -24,6 +31,7 @@ def choose(hub: State, asked: tuple[str, ...]) -> Choice:
     names, unknown, hidden = dict[str, None](), list[str](), list[str]()
     for name in asked:
         matching = [rows[name]] if name in rows else [row for row in folded if fnmatch.fnmatchcase(row.name, name)]
+        matching.sort(key=lambda row: name_order(row.name))
         unknown += [name] * (not matching)
         hidden += [row.name for row in matching if row.hidden and row.name != name]
         names |= {row.name: None for row in matching if not row.hidden or row.name == name}

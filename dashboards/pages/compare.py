@@ -121,7 +121,9 @@ def _scatter(view: View, comparison: Comparison, charts: Charts) -> Content:
     figures, settings = words.sort_keys(comparison), words.telling_settings(comparison)
     if not figures or not settings or len(comparison.runs) < _FEWEST_TO_PLOT:
         return Content()
-    figure = next(key for key in (view.figure, comparison.sort.removeprefix("-"), *figures) if key in figures)
+    figure = next(
+        key for key in (view.figure, comparison.sort.removeprefix("-"), "eval_loss", "loss", *figures) if key in figures
+    )
     setting = view.against if view.against in settings else next(iter(settings))
     charts.others[AGAINST] = partial(against, comparison, figure, setting, lines_of(comparison, charts.pens))
     title = f"{figures[figure][0].upper()}{figures[figure][1:]} against {setting}"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from dashboards.pages.choice import name_order
 from dashboards.state import State
 from hub.analysis.overview import Overview
 from hub.analysis.scores import is_evaluation
@@ -44,8 +45,8 @@ def run_rows(hub: State, columns: Sequence[str]) -> list[Row]:
 
     def order(top: Listing) -> tuple[Any, ...]:
         if is_urgent(top):
-            return _URGENT.index(top.status), (), natural(top.name)
-        return len(_URGENT), natural(folder_of[top.name]), natural(top.name)
+            return _URGENT.index(top.status), (), name_order(top.name)
+        return len(_URGENT), name_order(folder_of[top.name]), name_order(top.name)
 
     for top in sorted(tops, key=order):
         place = {"folder": folder_of[top.name], "urgent": is_urgent(top), "jobs": len(top.members or ())}
@@ -83,6 +84,7 @@ def _row(run: Listing, brief: Overview | None, columns: Sequence[str]) -> Row:
     cause = f"{run.cause.kind}: {run.cause.message}" if run.cause else run.error or ""
     return {
         "name": run.name,
+        "order": name_order(run.name),
         "status": run.status,
         "calm": run.is_interrupted,
         "format": run.format,

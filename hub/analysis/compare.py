@@ -1,6 +1,7 @@
 """A sweep table, and how closely two runs' losses agree."""
 
 import difflib
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median_high
@@ -84,7 +85,7 @@ def compare(
     keys = _group_keys(group_by, table)
     if sort:
         _add_sort_metric(sort.removeprefix("-"), table, measured)
-    elif not _OF_SPEED.issuperset(map(short_name, keys)):
+    elif not _OF_SPEED.issuperset(map(short_name, keys)) or not _first_known(ranking.SPEEDS, table):
         sort = _first_known(("eval_loss", "loss"), table)
     table = ranking.ranked(table, sort) if sort else ranking.fastest_first(table)
     sort = sort or _first_known(ranking.SPEEDS, table) or ranking.SPEEDS[0]
@@ -100,10 +101,15 @@ def compare(
 
 
 def default_baseline(runs: Sequence[Run], measurements: Measurements | None = None) -> Run:
-    """The first run that has a loss; if possible, one that did not die of a fault and is not too short."""
+    """The first run that has a loss; if possible, one that did not diverge or die early, and is not too short."""
     measured = list(map((measurements or Measurements()).of, runs))
+    early = max(one.steps_logged for one in measured) / 2
     flaws = [
-        (not len(one.lows), one.has_fault, bool(short))
+        (
+            not len(one.lows),
+            not math.isfinite(one.overview.latest["loss"] or 0) or (one.has_fault and one.steps_logged < early),
+            bool(short),
+        )
         for one, short in zip(measured, _too_short(measured), strict=True)
     ]
     return runs[flaws.index(min(flaws))]

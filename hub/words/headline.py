@@ -12,6 +12,7 @@ from hub.words.listings import eta_text, listing
 from hub.words.metrics import ROLE_TITLES
 from hub.words.speed import mark, mfu_note
 
+_THROUGHPUTS = {"tokens_per_s": "Tokens/s", "tokens_per_s_per_gpu": "Tokens/s per GPU", "samples_per_s": "Samples/s"}
 _MOST = 7
 _MOST_LEADING = 4  # which leaves room for the speed
 _FEW_FACTS = 2  # with no more than these missing, MFU is worth asking for
@@ -58,11 +59,12 @@ def _leading(summary: Summary, role: str, metric: str) -> Iterator[Headline]:
 
 def _others(summary: Summary) -> Iterator[Headline]:
     speed, used = summary.speed, summary.speed.utilisation
-    throughput = "tokens_per_s" if speed.tokens_per_s else "samples_per_s"
-    if rate := getattr(speed, throughput):
+    if throughput := next((key for key in _THROUGHPUTS if getattr(speed, key)), None):
         is_near = used.mfu is None and 0 < len(used.missing or ()) <= _FEW_FACTS
         said = [mark(summary, throughput), f"MFU {mfu_note(used)} (trainhub set)" * is_near]
-        yield Headline(throughput.replace("_per_", "/").capitalize(), spell.count(rate), " · ".join(filter(None, said)))
+        yield Headline(
+            _THROUGHPUTS[throughput], spell.count(getattr(speed, throughput)), " · ".join(filter(None, said))
+        )
     if speed.step_time_s:
         yield Headline("Step time", spell.duration(speed.step_time_s), mark(summary, "step_time_s"))
     if used.mfu is not None:

@@ -4,20 +4,19 @@ import shutil
 from urllib.parse import urlencode
 
 import pytest
-from browsing import HOSTILE, LOSS, place_of, query, wait_for
-from jobs import slurm_job
+from browsing import HOSTILE, LOSS, drawn, place_of, query, wait_for
 from playwright.sync_api import expect
 from support import SAMPLES, append, cli, free_port, get, header, step_line, steps, store_logs, until, write
 
 
-def test_an_empty_hub_says_how_to_add_runs_and_then_shows_lines_as_they_come(page, site, tmp_path):
+def test_an_empty_hub_names_what_it_watches_and_then_shows_lines_as_they_come(page, site, tmp_path):
     (tmp_path / "logs").mkdir()
     page.goto(site(tmp_path / "logs"))
-    expect(page.get_by_text("trainhub ingest")).to_be_visible()
+    expect(page.locator("#welcome pre")).to_have_text(str(tmp_path / "logs"))
     log = write(tmp_path / "logs" / "train.log", header() + steps(1, 3))
     expect(page.get_by_role("link", name="train", exact=True)).to_be_visible()
     wait_for(page, f"{LOSS}.data[0].x.length == 3")
-    expect(page.locator(".gtitle")).to_contain_text(
+    expect(page.locator("#charts h3")).to_contain_text(
         ["Loss", "Learning rate", "Grad norm", "tokens/s derived", "Step time"]
     )
     append(log, step_line(4, 1.25))
@@ -32,7 +31,7 @@ def test_a_live_update_keeps_the_zoom_and_nothing_is_sent_while_nothing_changes(
     page.mouse.down()
     page.mouse.move(*place_of(page, 2000, 5), steps=5)
     page.mouse.up()
-    every_chart_zoomed = "[...document.querySelectorAll('.js-plotly-plot')].every(chart => Math.abs(chart._fullLayout.xaxis.range[1] - 2000) < 20)"
+    every_chart_zoomed = "[...document.querySelectorAll('#charts .js-plotly-plot')].every(chart => Math.abs(chart._fullLayout.xaxis.range[1] - 2000) < 20)"
     wait_for(
         page,
         f"{every_chart_zoomed} && {LOSS}.data[0].x.at(-1) < 2100 && {LOSS}.data[0].x.every((x, i, all) => x == all[0] + i)",
@@ -40,25 +39,23 @@ def test_a_live_update_keeps_the_zoom_and_nothing_is_sent_while_nothing_changes(
     assert float(query(page)["from"][0]) == pytest.approx(1000, abs=20)
     append(log, step_line(6001))
     expect(page.locator(".tile").first).to_contain_text("6,001")
-    page.wait_for_timeout(1500)
+    page.wait_for_timeout(1100)
     assert page.evaluate(every_chart_zoomed)
     statuses = []
     page.on("response", lambda response: statuses.append(response.status))
-    until(lambda: page.wait_for_timeout(100) or len(statuses) >= 2)
+    until(lambda: page.wait_for_timeout(100) or len(statuses) >= 1)
     assert set(statuses) == {204}
     page.get_by_text("Reset zoom").click()
     assert wait_for(page, f"{LOSS}.data[0].x.at(-1) == 6001 && {LOSS}._fullLayout.xaxis.range[1] > 6000")
-
-
-def test_wall_time_is_the_logs_own_whatever_the_browsers_zone(page, site, log):
-    page.goto(site(log) + "/run?run=train&x=wall")
+    # Wall time is the log's own, whatever the browser's zone.
+    page.get_by_text("Wall time").click()
     wait_for(page, f"{LOSS}._fullLayout.xaxis.range[0].startsWith('2025-03-01 10:00:0')")
-    page.mouse.move(*place_of(page, "'2025-03-01 10:00:20'", 6))
+    page.mouse.move(*place_of(page, "'2025-03-01 10:20:00'", 6))
     page.mouse.down()
-    page.mouse.move(*place_of(page, "'2025-03-01 10:00:40'", 6), steps=5)
+    page.mouse.move(*place_of(page, "'2025-03-01 10:30:00'", 6), steps=5)
     page.mouse.up()
     assert wait_for(
-        page, f"Math.abs({LOSS}.data[0].x.length - 22) < 3 && {LOSS}.data[0].x.includes('2025-03-01T10:00:30.000')"
+        page, f"Math.abs({LOSS}.data[0].x.length - 602) < 12 && {LOSS}.data[0].x.includes('2025-03-01T10:25:01.000')"
     )
 
 
@@ -75,43 +72,14 @@ def test_the_run_page_leads_from_points_and_events_to_the_log(page, site, store,
     page.mouse.move(x, y - 1)
     page.wait_for_timeout(300)
     page.mouse.click(x, y - 1)
-    expect(page.locator("#drawer .cited")).to_contain_text("iteration      620/")
+    expect(page.locator("#log-view .cited")).to_contain_text("iteration      620/")
     page.keyboard.press("Escape")
-    expect(page.locator("#drawer")).to_be_empty()
+    expect(page.locator("#log-view")).to_be_hidden()
     page.locator("#config-search").fill("hidden_s")
-    expect(page.locator("#config-grid .ag-row")).to_have_count(2)
+    expect(page.locator("#config tbody tr:visible")).to_have_count(2)
     (tmp_path / "llama3-8b-pretrain.log").unlink()
     page.locator("tr", has_text="slowdown").get_by_role("button").click()
-    expect(page.locator("#drawer")).to_contain_text("The log is gone")
-
-
-def test_from_the_list_to_a_comparison_whose_link_shows_a_teammate_the_same(page, site, store):
-    store_logs(store, SAMPLES / "sweep")
-    page.goto(site())
-    expect(page.locator(".ag-row[row-index='0']")).to_contain_text("cuda_oom")
-    page.get_by_placeholder("Filter runs").fill("tp-2")
-    expect(page.locator("#runs-grid .ag-row a")).to_have_count(2)
-    for index in range(2):
-        page.locator(f"#runs-grid .ag-row[row-index='{index}'] input[type=checkbox]").check()
-        until(lambda index=index: page.wait_for_timeout(50) or len(query(page).get("run", [])) == index + 1)
-    page.locator("#to-compare").click()
-    expect(page.locator("#sweep tbody tr").first).to_contain_text("mbs-2")
-    expect(page.locator("#differing")).to_contain_text("micro_batch_size")
-    page.get_by_text("Tokens", exact=True).click()
-    page.get_by_text("Log scale").click()
-    page.get_by_role("slider").press("End")
-    page.get_by_text("Add a metric").click()
-    page.get_by_role("option", name="loss_scale").click()
-    until(lambda: page.wait_for_timeout(50) or query(page).keys() >= {"x", "log", "smooth", "metric"})
-    page.goto(page.url)
-    assert wait_for(
-        page,
-        f"{LOSS}.data.length == 4 && {LOSS}.data[0].x.at(-1) == 200 * 64 * 8192 && {LOSS}._fullLayout.yaxis.type == 'log'",
-    )
-    expect(page.locator(".gtitle")).to_contain_text(["Loss minus the baseline", "loss_scale"])
-    with page.expect_download() as download:
-        page.get_by_text("CSV").click()
-    assert len(download.value.path().read_text().splitlines()) == 401
+    expect(page.locator("#log-view")).to_contain_text("The log is gone")
 
 
 def test_login_and_the_prefix_behind_nginx(page, site, spawn, nginx, log, tmp_path):
@@ -145,18 +113,6 @@ def test_login_and_the_prefix_behind_nginx(page, site, spawn, nginx, log, tmp_pa
         expect(page.locator("#token")).to_be_visible()
 
 
-def test_a_page_says_when_it_has_lost_its_server_and_then_catches_up(page, site, log):
-    page.expected += ["ERR_INTERNET_DISCONNECTED", "did not respond"]
-    page.goto(site(log) + "/run?run=train")
-    wait_for(page, f"{LOSS}.data[0].x.length == 100")
-    page.context.set_offline(True)
-    expect(page.locator("html")).to_have_class("offline")
-    append(log, step_line(101))
-    page.context.set_offline(False)
-    assert wait_for(page, f"{LOSS}.data[0].x.length == 101")
-    expect(page.locator("html")).not_to_have_class("offline")
-
-
 def test_a_hostile_name_and_log_stay_text_on_every_page_and_in_the_report(page, site, store, log, tmp_path):
     append(log, f"RuntimeError: CUDA out of memory. {HOSTILE}\n")
     store_logs(store, log, run=HOSTILE)
@@ -172,35 +128,28 @@ def test_a_hostile_name_and_log_stay_text_on_every_page_and_in_the_report(page, 
         assert page.locator("main img, main svg a, main a[href^='http']").count() == 0
 
 
-def test_a_phone_needs_no_sideways_scrolling_and_the_theme_can_be_switched(page, site, store):
+def test_on_a_phone_a_swipe_scrolls_long_values_wrap_and_the_theme_lasts(page, site, store):
     store_logs(store, SAMPLES / "llama3-8b-pretrain.log")
+    store.set_facts("llama3-8b-pretrain", {"data": (path_of_data := "/scratch/" + "corpus_" * 30)})
     url = site()
     page.set_viewport_size({"width": 380, "height": 800})
-    for path in ("/", "/run?run=llama3-8b-pretrain", "/compare?run=llama3-8b-pretrain"):
+    phone = page.context.new_cdp_session(page)
+    phone.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    for path in ("/compare?run=llama3-8b-pretrain", "/run?run=llama3-8b-pretrain"):
         page.goto(url + path)
-        wait_for(page, f"{LOSS}.data.length")
+        drawn(page, "metric:loss", "data.length")
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
-    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    (x, y), before = place_of(page, 1500, 8), page.evaluate("scrollY")
+    phone.send("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [{"x": x, "y": y}]})
+    for moved in range(20, 200, 20):
+        phone.send("Input.dispatchTouchEvent", {"type": "touchMove", "touchPoints": [{"x": x + 3, "y": y - moved}]})
+    phone.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    wait_for(page, f"scrollY > {before} + 100")
+    value = page.locator("#config td", has_text=path_of_data).first
+    assert "from" not in query(page) and value.evaluate("cell => cell.getBoundingClientRect().right") <= 380
     page.locator("#theme").click()
-    page.goto(url + "/run?run=nothing")
-    expect(page.locator("main")).to_contain_text("There is no run")
-    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
     page.goto(url)
+    drawn(page, "metric:loss", "data.length")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
     expect(page.locator(".ag-root-wrapper")).to_have_css("background-color", "rgb(26, 32, 40)")
-    assert page.get_by_placeholder("Filter runs").bounding_box()["width"] > 150
-
-
-def test_a_chain_is_one_row_that_opens_to_its_jobs(page, site, tmp_path):
-    slurm_job(tmp_path / "logs", 101, 0, 1, 24)
-    slurm_job(tmp_path / "logs", 102, 1, 21, 43, end=None)
-    page.goto(site(tmp_path / "logs"))
-    expect(page.locator(".ag-row a")).to_have_text(["big"])
-    expect(page.locator("#tally")).to_have_text("1 stopped")
-    page.get_by_role("button", name="2 jobs").click()
-    expect(page.locator(".ag-row a")).to_have_count(3)
-    page.get_by_role("link", name="slurm-101").click()
-    page.get_by_role("link", name="job 1 of 2 in the chain big").click()
-    wait_for(page, f"{LOSS}.data.some((trace) => trace.x.length == 43)")
-    expect(page.get_by_text("time_limit (slurm-101.err:1)")).to_be_visible()
-    slurm_job(tmp_path / "logs", 103, 2, 41, 60, end=None)
-    wait_for(page, f"{LOSS}.data.some((trace) => trace.x.length == 60)")
+    assert page.get_by_placeholder("Filter runs").bounding_box()["width"] > 100

@@ -104,6 +104,13 @@ function compare(a, b, _nodeA, _nodeB, isDescending) {
   return typeof a === "number" && typeof b === "number" ? a - b : natural(`${a}`, `${b}`);
 }
 
+/** By the server's key, in which text and numbers alternate. */
+function compareNames(_a, _b, { data: { order: a = [] } }, { data: { order: b = [] } }) {
+  const at = a.findIndex((part, index) => part !== b[index]);
+  if (at < 0 || at >= b.length) return a.length - b.length;
+  return a[at] < b[at] ? -1 : 1;
+}
+
 export const DEFAULT_COLUMN = { comparator: compare, filter: true, cellDataType: false, suppressMovable: true };
 const labelsOf = (run) => [run.hidden ? "hidden" : "", ...(run.tags ?? []), run.note].filter(Boolean).join("  ");
 
@@ -115,6 +122,7 @@ const CELLS = {
   progress: { cellRenderer: Progress, type: null },
   loss: { cellRenderer: Sparkline },
 };
+const TICK_WIDTH = 34;
 const SORT_ARROW = 10;
 const ROOM = { loss: 50 }; // beside the text
 
@@ -144,14 +152,10 @@ export function columns(added, width) {
   };
   const isNarrow = width < 700;
   const names = Math.max(120, ...runs.map((run) => widthOf(shownName(run)) + (run.jobs ? 78 : 0) + (run.chain ? 18 : 0))) + 24;
-  const widest = Math.round(width * (isNarrow ? 0.55 : 0.45));
   const pinned = isNarrow ? null : "left";
   const [labels, causes] = [runs.map(labelsOf), runs.map((run) => run.cause)];
   const formats = fitted("Format", runs.map((run) => run.format ?? ""));
-  return [
-    { colId: "tick", width: 34, pinned, sortable: false, filter: false, resizable: false, cellClass: "flush", headerClass: "flush", ...CELLS.tick },
-    // A name that is too long wraps: what tells a sweep's runs apart is at its end.
-    { field: "name", headerName: "Run", pinned, width: Math.min(names, widest), autoHeight: names > widest, cellRenderer: Name },
+  const others = [
     { field: "status", width: 96, cellRenderer: Status },
     figure("progress", "Progress"),
     figure("eta", "ETA"),
@@ -186,5 +190,13 @@ export function columns(added, width) {
       cellClassRules: { calm: ({ data }) => data.calm },
     },
     { field: "format", minWidth: formats, width: formats, flex: causes.some(Boolean) ? null : 1 },
+  ];
+  // Names get the room that is left, and then wrap: what tells a sweep's runs apart is at their ends.
+  const taken = others.slice(0, -1).reduce((sum, column) => sum + (column.hide ? 0 : (column.width ?? column.minWidth)), TICK_WIDTH);
+  const widest = Math.round(Math.max(width - taken - 18, width * (isNarrow ? 0.55 : 0.28)));
+  return [
+    { colId: "tick", width: TICK_WIDTH, pinned, sortable: false, filter: false, resizable: false, cellClass: "flush", headerClass: "flush", ...CELLS.tick },
+    { field: "name", headerName: "Run", pinned, width: Math.min(names, widest), autoHeight: names > widest, comparator: compareNames, cellRenderer: Name },
+    ...others,
   ];
 }
