@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from hub.analysis import compare, fleet, sql, summary
+from hub.analysis import compare, fleet, gate, labelling, sql, summary
 from hub.analysis.catalogue import Catalogue
 from hub.analysis.ledger import Ledger
 from hub.analysis.period import Period
 from hub.ingest.format_choice import FormatChoice, registry
-from hub.ingest.lookup import Finder
+from hub.ingest.lookup import Finder, stored_name
 from hub.ingest.once import ingest, read_log
 from hub.ingest.selection import select
 from hub.ingest.task import nothing_in
@@ -21,10 +21,12 @@ from hub.plain import plain
 from hub.sources.last_lines import suspects
 from hub.store.derive import extra_values
 from hub.store.folder import Store
+from hub.store.labels import LabelChange
 from hub.store.reader import Run
 from hub.words import notices
 from hub.words.comparison import comparison_json
 from hub.words.fleet import fleet_json
+from hub.words.gate import gate_json
 from hub.words.listings import folded, listings
 from hub.words.summary import summary_json
 
@@ -132,6 +134,38 @@ class Hub:
         comparison = compare.compare(found, target_loss, sort=sort, group_by=group_by)
         compared: dict[str, Any] = plain(comparison_json(comparison))
         return compared
+
+    def check(
+        self,
+        run: PathLike,
+        against: PathLike,
+        *,
+        max_loss_diff: float | None = None,
+        max_slowdown: float | str | None = None,
+    ) -> dict[str, Any]:
+        """What `trainhub check --json` prints. A check that fails raises nothing: look at `passed` and `reasons`."""
+        loss_limit = None if max_loss_diff is None else gate.read_limit(max_loss_diff)
+        speed_limit = None if max_slowdown is None else gate.read_limit(max_slowdown, percent=True)
+        runs = self._finder.pair(os.fspath(run), os.fspath(against))
+        checked: dict[str, Any] = plain(gate_json(gate.gate(*runs, loss_limit, speed_limit)))
+        return checked
+
+    def label(
+        self,
+        *runs: PathLike,
+        tag: str | Iterable[str] = (),
+        untag: str | Iterable[str] = (),
+        note: str | None = None,
+        hidden: bool | None = None,
+    ) -> dict[str, Any]:
+        """Change the labels of stored runs, and return what `trainhub label --json` prints. None changes nothing."""
+        added, removed = ([tags] if isinstance(tags, str) else list(tags) for tags in (tag, untag))
+        given = (stored_name(os.fspath(run), self._store) for run in runs)
+        names = [name for one in given for name in self._catalogue.matching(one) or [one]]
+        labels: dict[str, Any] = plain(
+            labelling.label(self._catalogue, names, LabelChange(added, removed, note, hidden))
+        )
+        return labels
 
     def fleet(
         self, *runs: PathLike, since: str | date | None = None, until: str | date | None = None

@@ -9,7 +9,7 @@ from functools import cached_property
 from hub.analysis.catalogue import Catalogue
 from hub.errors import FormatLacking, HubError, RunBusy, StoreUnwritable
 from hub.ingest.format_choice import FormatChoice
-from hub.ingest.once import read_job
+from hub.ingest.once import read_job, read_log
 from hub.ingest.reading import Reading
 from hub.ingest.survey import Survey
 from hub.ingest.task import ingest_job, nothing_in
@@ -43,6 +43,23 @@ class Finder:
                 f"{reference} holds {len(others) + 1} runs, such as {first.name}; name one, or compare them."
             )
         return first
+
+    def pair(self, first: str, second: str) -> tuple[Run, Run]:
+        """Two runs to hold against each other, so each log must stand for what is in it.
+
+        The store takes a log that repeats another's losses for a copy of it, even if it ends early.
+        """
+        runs = self.one(first), self.one(second)
+        are_one = runs[0].name == runs[1].name and os.path.realpath(first) != os.path.realpath(second)
+        return self._as_given(first, runs[0], are_one), self._as_given(second, runs[1], are_one)
+
+    def _as_given(self, reference: str, run: Run, is_shared: bool) -> Run:
+        is_copy = os.path.abspath(reference) in run.manifest.copies
+        if not os.path.exists(reference) or not (is_shared or is_copy):
+            return run
+        alone = read_log([reference], self.choose_formats())
+        alone.facts, alone.manifest.name = run.facts, reference
+        return alone
 
     def _meant_by(self, reference: str) -> list[Run]:
         store = self.store
@@ -98,7 +115,8 @@ class Finder:
         if stored and job.is_guest:
             return stored
         run = read_job(job, choice)
-        run.facts = stored.facts if stored else {}
+        if stored:
+            run.facts, run.stored_labels = stored.facts, stored.stored_labels
         return run
 
 

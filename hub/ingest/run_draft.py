@@ -18,6 +18,7 @@ from hub.sources.job import Job
 from hub.sources.unit import shows_training
 from hub.store.files import fresh_status
 from hub.store.folder import Store
+from hub.store.inheritance import inherit
 from hub.store.manifest import SETTINGS, Manifest, Part, Source
 from hub.store.reader import Run
 from hub.store.resolve import spans_of
@@ -81,6 +82,9 @@ class RunDraft:
 
     def _follow_plan(self) -> None:
         job = self.job
+        for name in job.absorbs:
+            if self.store and job.stored and job.stored in self.store:
+                inherit(self.store, job.stored, name)
         while self.store and job.absorbs:  # its files are on disk, and are read again here
             if (name := job.absorbs[-1]) in self.store:
                 self.store.remove(name)

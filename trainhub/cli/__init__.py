@@ -10,6 +10,7 @@ import typer
 import trainhub
 from hub.errors import HubError, reason
 from trainhub.cli import (
+    check,
     compare,
     explain,
     export_report,
@@ -20,6 +21,7 @@ from trainhub.cli import (
     label,
     notify,
     parse,
+    plot,
     run,
     runs,
     serve,
@@ -42,7 +44,7 @@ for command in (serve.serve, ingest.ingest, watch.watch):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(notify.notify)
-for other in (runs.runs, show.show, compare.compare, fleet.fleet, sql.sql):
+for other in (runs.runs, show.show, compare.compare, plot.plot, check.check, fleet.fleet, sql.sql):
     app.command()(other)
 for writing in (export_report.export, export_report.report):
     app.command()(writing)

@@ -2,14 +2,13 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Iterator
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hub.analysis.columns import load
+from hub.analysis.chart import chart
 from hub.analysis.summary import Summary
 from hub.sources.excerpts import kept_lines
 from hub.sources.generations import is_on_disk
@@ -22,7 +21,7 @@ from hub.words.gpus import rank_lines, sharding_notes
 from hub.words.incidents import incident_text, pressing, remedy
 from hub.words.speed import speed_lines
 from hub.words.summary import headline, next_steps, notes
-from trainhub.cli.terminal.plot import plot
+from trainhub.cli.terminal.plot import is_unicode, small_plot
 from trainhub.cli.terminal.tables import console, status_style, text
 
 _MOST_FILES = _KEPT_LINES = 8
@@ -37,10 +36,10 @@ def print_summary(summary: Summary, chain: str = "") -> None:
     title = _folded(Text("  ").join([*head, text(" · ".join(headline(summary)))]), out.width)
     body = _sections(summary, chain, out)
     out.print(title)
-    if (sys.stdout.encoding or "").lower().startswith("utf"):
-        rows, tight = load(summary.run, ["loss"]), out.is_terminal and len(body) + 10 > out.height
-        for line in plot(rows["step"], rows["loss"], max(min(out.width - 12, 68), 20), 3 if tight else 5):
-            out.print(text(line, "cyan"))
+    if is_unicode():
+        tight = out.is_terminal and len(body) + 10 > out.height
+        for line in small_plot(chart([summary.run]), max(min(out.width - 12, 68), 20), 3 if tight else 5):
+            out.print(line)
     if body:
         print("", *body, sep="\n")
 
