@@ -44,6 +44,7 @@ class Panel:
     metrics: dict[str, str]  # by run; they differ only where trainers have their own names for one role
     role: str | None
     log: bool
+    asked: str | None = None  # the metric that the user named
     lines: list[Line] = field(default_factory=list)
     drawn: list[str] = field(default_factory=list)
     without_metric: list[str] = field(default_factory=list)
@@ -100,7 +101,7 @@ def chart(
     drawn = Chart([run.name for run in runs], axis, smoothing, log, [], comparison)
     for metric in dict.fromkeys(metrics):
         own = {run.name: metric for run in runs if curves.has(run, metric)}
-        drawn.panels.append(Panel(own, None, log))
+        drawn.panels.append(Panel(own, None, log, metric))
     if not metrics:
         drawn.panels.append(_leading_panel(runs, curves, log))
     for panel in drawn.panels:

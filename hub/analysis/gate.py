@@ -140,9 +140,7 @@ def _coverage(run: Run, mine: Columns, wanted: Array) -> Coverage:
     is_lacking = ~np.isin(wanted, mine["step"])
     resumed_from = _resumed_from(run, mine)
     is_before = is_lacking & (wanted <= (resumed_from or -1))
-    events = run.events().select(["kind", "step"]).to_pylist()
-    overflows = [event["step"] for event in events if event["kind"] == "overflow" and event["step"] is not None]
-    is_skipped = is_lacking & ~is_before & np.isin(wanted, np.intersect1d(overflows, load(run, [])["step"]))
+    is_skipped = is_lacking & ~is_before & np.isin(wanted, _overflows(run, mine))
     is_unexplained = is_lacking & ~is_before & ~is_skipped
     is_missing = is_unexplained & _is_due(mine, wanted)
     starts, ends = np.flatnonzero(np.diff(is_missing, prepend=False, append=False)).reshape(-1, 2).T
@@ -155,6 +153,13 @@ def _coverage(run: Run, mine: Columns, wanted: Array) -> Coverage:
         overflowed=int(is_skipped.sum()),
         between_lines=int((is_unexplained & ~is_missing).sum()),
     )
+
+
+def _overflows(run: Run, mine: Columns) -> Array:
+    """The steps that fp16 skipped, if the run got over it."""
+    events = run.events().select(["kind", "step"]).to_pylist()
+    steps = np.array([event["step"] or 0 for event in events if event["kind"] == "overflow"], int)
+    return np.intersect1d(steps[steps < mine["step"].max(initial=0)], load(run, [])["step"])
 
 
 def _resumed_from(run: Run, mine: Columns) -> int | None:

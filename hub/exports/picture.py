@@ -27,7 +27,7 @@ from parsers.model.schema import Array
 
 _COLUMN_IN, _PAGE_IN, _PANEL_IN, _X_LABELS_IN = 3.3, 6.8, 1.75, 0.4
 _MOST_STACKED, _MOST_NARROW_LINES = 3, 16
-_LEGEND_CELLS, _TITLE_CELLS = 44, 28  # characters on a line
+_LEGEND_CELLS, _TITLE_CELLS = 44, 26  # characters on a line
 _FEW_POINTS, _MARKERS_A_LINE, _NAN_MARKS = 25, 7, 45
 _FONT, _INK, _GREY = "DejaVu Sans", "#222222", "#666666"  # the font comes with matplotlib
 # Okabe and Ito's colours without the yellow, dark and light in turn. The three lengths share no factor, so that
@@ -114,7 +114,7 @@ def figure(chart: Chart) -> Figure:
     height = rows * _PANEL_IN * (1.5 if width > _COLUMN_IN and columns == 1 else 1) + _X_LABELS_IN
     drawn = Figure(figsize=(width, height), layout="constrained")
     styles = {index: _style(place, len(labels)) for place, index in enumerate(labels)}
-    x = words.x_axis(chart, 6)
+    x = words.x_axis(chart, 7)
     for place, panel in enumerate(panels):
         axes = drawn.add_subplot(rows, columns, place + 1)
         _draw_panel(axes, panel, x, styles)
@@ -138,7 +138,7 @@ def _style(place: int, lines: int) -> dict[str, Any]:
 
 def _draw_panel(axes: Axes, panel: Panel, x: Axis, styles: dict[int, dict[str, Any]]) -> None:
     broken = [line for line in panel.lines if len(line.non_finite)]
-    y = value_axis(panel.extent(), 6, log=panel.log, margin=0.05)
+    y = value_axis(panel.extent(), 7, log=panel.log, margin=0.05)
     axes.set_yscale("log" if panel.log else "linear")
     axes.minorticks_off()
     axes.set_xticks(list(x.ticks), list(x.ticks.values()))
@@ -164,9 +164,9 @@ def _draw_line(axes: Axes, line: Line, style: dict[str, Any], phase: float) -> N
     if line.raw:
         axes.plot(line.raw.x, line.raw.y, color=colour, alpha=0.25, linewidth=0.5, zorder=1.5)
     if line.deviation is not None:
-        axes.fill_between(line.x, line.y - line.deviation, line.y + line.deviation, color=colour, alpha=0.2, lw=0)
-    marked = _marked(line, phase, spaced="marker" in style)
-    axes.plot(line.x, line.y, **{"marker": "o", "markersize": 3 if "marker" in style else 2} | style, markevery=marked)
+        axes.fill_between(line.x, line.y - line.deviation, line.y + line.deviation, color=colour, alpha=0.25, lw=0)
+    dots: dict[str, Any] = {} if "marker" in style else {"marker": "o", "markersize": 2}
+    axes.plot(line.x, line.y, markevery=_marked(line, phase, spaced=not dots), **style, **dots)
 
 
 def _marked(line: Line, phase: float, *, spaced: bool) -> Array:
@@ -190,7 +190,7 @@ def _add_legend(drawn: Figure, entries: list[tuple[Line2D, str]], caption: str) 
         legend.get_title().set_color(_GREY)
         for text, label in zip(legend.get_texts(), labels, strict=True):
             text.set_text(label)  # given at once, a label that begins with `_` may be left out
-        width, height = legend.get_window_extent().size / drawn.dpi
+        width, height = (pixels / drawn.dpi for pixels in legend.get_window_extent().size)
         if width <= drawn.get_figwidth() - 0.1:
             break
     drawn.set_figwidth(max(drawn.get_figwidth(), width + 0.1))

@@ -34,7 +34,14 @@ class Finder:
 
     def all(self, references: Sequence[str]) -> list[Run]:
         """A folder or a pattern gives a chain in place of its jobs, if it holds them all."""
-        return list({run.name: run for reference in references for run in self._meant_by(reference)}.values())
+        found: dict[str, Run] = {}
+        for run in (run for reference in references for run in self._meant_by(reference)):
+            namesake = found.get(run.name)
+            # Only the store hands out names, so two logs that were read beside it may have the same.
+            if namesake and not run.folder and _paths(run).isdisjoint(_paths(namesake)):
+                run.manifest.name = min(_paths(run), default=run.name)
+            found[run.name] = run
+        return list(found.values())
 
     def one(self, reference: str) -> Run:
         first, *others = self.all([reference])
@@ -118,6 +125,10 @@ class Finder:
         if stored:
             run.facts, run.stored_labels = stored.facts, stored.stored_labels
         return run
+
+
+def _paths(run: Run) -> set[str]:
+    return {source.path for source in run.manifest.sources}
 
 
 def stored_name(reference: str, store: Store) -> str:

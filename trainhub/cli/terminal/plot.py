@@ -95,7 +95,8 @@ def _columns(values: Array, x: Axis, count: int) -> Array:
 
 def _rows(values: Array, y: Axis, log: bool, count: int) -> Array:
     """From the top; NaN stays NaN."""
-    values, low, high = (np.log(np.maximum(part, y.low)) if log else part for part in (values, y.low, y.high))
+    low, high = np.log([y.low, y.high]) if log else (y.low, y.high)
+    values = np.log(np.maximum(values, y.low)) if log else values
     return np.asarray(np.rint((high - values) / (high - low) * (count - 1)))
 
 
