@@ -88,8 +88,7 @@ def test_faults_and_nan_fail_unless_a_restart_undid_them(check):
         assert failed(check(blip)) == failed(check(WHOLE, blip)) == ["finite"]
     assert failed(check(steps(1, 19) + step_line(20, 0, norm=math.nan) + steps(21, 40))) == ["finite"]
     assert check(header() + steps(1, 19) + step_line(20, math.nan) + header() + loaded(10) + steps(11, 40))["passed"]
-    hidden = read(SAMPLES / "real/huggingface-nan.log")
-    assert "is NaN at step 10," in gate_json(gate(hidden, hidden))["reasons"][1]
+    assert "is NaN at step 20," in check(steps(1, 19) + steps(20, 40, loss=0, norm=math.nan))["reasons"][1]
 
 
 def test_what_cannot_be_checked_does_not_pass(check):

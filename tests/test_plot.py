@@ -45,8 +45,8 @@ def test_only_whole_words_are_stripped_from_names():
 def test_nan_stays_a_gap_and_a_spike_survives(parse):
     (line,) = chart([parse(GAP)], smoothing=0.9).lines
     assert line.non_finite.tolist() == line.x[np.isnan(line.y)].tolist() == list(range(16, 26))
-    (hidden,) = chart([read(SAMPLES / "real/huggingface-nan.log")]).lines
-    assert hidden.non_finite.tolist() == list(range(10, 121, 5))
+    (hidden,) = chart([parse(steps(1, 3) + steps(4, 6, loss=0, norm=math.nan), "hidden.log")]).lines
+    assert hidden.non_finite.tolist() == [4, 5, 6]
     (long,) = chart([parse(steps(1, 4500) + step_line(4501, 50) + steps(4502, 5000), "long.log")]).lines
     assert len(long.x) <= 4000 and long.x[long.y.argmax()] == 4501
 

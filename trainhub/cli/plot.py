@@ -1,6 +1,5 @@
 """`trainhub plot`."""
 
-import os
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
@@ -68,7 +67,6 @@ def plot(
     do_without_pandas()
     from hub.analysis.chart import chart, metrics_of
     from hub.words.chart import chart_notes, no_such_metric
-    from hub.words.files import read_once
 
     found = finder(store, formats).all(runs)
     drawn = chart(found, metric or (), axis=x.value, smoothing=smooth, log=log, group_by=group_by or ())
@@ -77,9 +75,7 @@ def plot(
             raise HubError(no_such_metric(panel.asked, drawn.names, metrics_of(found)))
     if not drawn.lines:
         raise HubError(" ".join(["There is nothing to draw.", *chart_notes(drawn)]))
-    copies = {copy: original for run in found for copy, original in run.manifest.copies.items()}
-    repeats = [read_once(path, copies[path]) for path in map(os.path.abspath, runs) if path in copies]
-    for note in [*repeats, *chart_notes(drawn)]:
+    for note in chart_notes(drawn):
         warn(note)
     if out and kind:
         from hub.exports.picture import write_picture
