@@ -1,14 +1,12 @@
 """What a page is built from, and what it answers with."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
+from dashboards.charts.figures import Charts
 from dashboards.markup import Node
 from dashboards.state import State
 from dashboards.view import View
-
-if TYPE_CHECKING:
-    from dashboards.charts.figures import Charts
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Content:
     panels: dict[str, Node] = field(default_factory=dict)  # by the id of the element that holds each
     controls: dict[str, dict[str, Any]] = field(default_factory=dict)  # properties, by the control's key in the URL
     data: dict[str, object] = field(default_factory=dict)  # for the page's scripts
-    charts: "Charts | None" = None
+    charts: Charts | None = None
 
     def __or__(self, other: "Content") -> "Content":
         charts = other.charts or self.charts

@@ -1,1 +1,1 @@
-"""Figures, and the area of charts that every page has."""
+"""Figures, and the cards and sections that hold them."""

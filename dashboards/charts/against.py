@@ -27,7 +27,7 @@ def against(comparison: Comparison, figure: str, setting: str, lines: Mapping[st
     is_numeric = all(type(value) in (int, float) for _, value, _ in known)
 
     def place(value: Any) -> Any:
-        return value if is_numeric else label(spell.MISSING if value is None else str(value))
+        return value if is_numeric else label(spell.setting(value))
 
     traces: list[Trace] = [
         {

@@ -107,7 +107,7 @@ class Charts:
 
     def _placed(self, sketch: Sketch, runs: list[Run], metric: str) -> dict[str, Curve]:
         """Each run's curve, if it has a place on this axis."""
-        curves = {run.name: self.curves.curve(run, metric, self.view.axis) for run in runs}
+        curves = {run.name: self.curves.true_curve(run, metric, self.view.axis) for run in runs}
         unplaced = [name for name, curve in curves.items() if not len(curve.x)]
         if unplaced and self.view.axis in _AXIS_NOUNS:
             whose = "The log has" if len(self.runs) == 1 else f"Not drawn: {spell.some(unplaced)}, with"
@@ -151,7 +151,7 @@ class Charts:
             sketch.line(curve, run.name, pen, cold=cold)
         sketch.cross_out(curve, run.name, _RED if is_alone else pen)
         if self.summary and metric == "loss" and "eval_loss" in self.owners:
-            dots = {"mode": "markers", "marker": {"color": COLOURS[2], "size": 7}, "showlegend": True}
+            dots: dict[str, Any] = {"mode": "markers", "marker": {"color": COLOURS[2], "size": 7}, "showlegend": True}
             validation = self.curves.curve(run, "eval_loss", axis)
             sketch.line(validation.take((validation.x >= low) & (validation.x <= high)), run.name, pen, **dots)
             sketch.traces[-1]["name"] = "validation"
@@ -189,7 +189,8 @@ class Charts:
             sketch.notes.append("× marks NaN or infinity.")
         if metric in DERIVABLE and y_range and _overshoots(sketch, [10**y for y in y_range] if is_log else y_range):
             caption = ", ".join(filter(None, [caption, "warm-up off scale"]))
-        layout = frame.layout(metric, self.view, y_range, log=is_log) | {"shapes": self._marks.restarts}
+        layout = frame.layout(metric, self.view, y_range, log=is_log)
+        layout["shapes"] = self._marks.restarts
         traces = sketch.traces + sketch.crosses
         if sketch.crosses:
             layout["yaxis3"] = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}

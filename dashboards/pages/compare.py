@@ -6,9 +6,9 @@ from typing import Any
 from dash import html
 
 from dashboards.charts.against import AGAINST, against
-from dashboards.charts.area import chart_area, chart_content
 from dashboards.charts.figures import Charts
 from dashboards.charts.sections import Card
+from dashboards.pages.chart_area import chart_area, chart_content
 from dashboards.pages.choice import choose, statuses
 from dashboards.pages.compare_panels import by_size, differing_settings, lines_of, ranking
 from dashboards.view import View

@@ -67,21 +67,17 @@ def differing_settings(comparison: Comparison) -> Node:
         distinct[short_name(name), repr(values)] = name, values
     settings = sorted(distinct.values(), key=lambda pair: pair[0])
     if len(runs) <= _RUNS_ABREAST:
-        heads, rows = [run.name for run in runs], [[name, *map(_text, each)] for name, each in settings]
+        heads, rows = [run.name for run in runs], [[name, *map(spell.setting, each)] for name, each in settings]
     else:
         heads, rows = ["Values, and how many runs have each"], [[name, _tally(each)] for name, each in settings]
     return card("Settings that differ", table(["Setting", *heads], rows, "values")) if rows else None
 
 
-def _text(value: object) -> str:
-    return spell.MISSING if value is None else str(value)
-
-
 def by_size(value: object) -> tuple[bool, Any]:
     """Numbers, and then text."""
-    return (False, value) if isinstance(value, int | float) else (True, natural(_text(value)))
+    return (False, value) if isinstance(value, int | float) else (True, natural(spell.setting(value)))
 
 
 def _tally(values: list[Any]) -> str:
-    counts = Counter(map(_text, sorted(values, key=by_size)))
+    counts = Counter(map(spell.setting, sorted(values, key=by_size)))
     return " · ".join(f"{value} ({count})" for value, count in counts.items())

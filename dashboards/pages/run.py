@@ -4,10 +4,10 @@ import contextlib
 
 from dash import html
 
-from dashboards.charts.area import chart_area, chart_content
 from dashboards.charts.figures import Charts
 from dashboards.markup import Markup
 from dashboards.pages import run_panels
+from dashboards.pages.chart_area import chart_area, chart_content
 from dashboards.pages.labels import chips, label_button
 from dashboards.view import query_of
 from dashboards.visit import Content, Visit

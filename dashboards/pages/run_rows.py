@@ -79,7 +79,7 @@ def _row(run: Listing, brief: Overview | None, columns: Sequence[str]) -> Row:
     for column in columns:
         value, is_metric = _value(brief, column), column.startswith(METRIC)
         is_estimate = is_metric and column.removeprefix(METRIC) in run.estimated
-        text = spell.roughly(spell.number(value), is_estimate) if is_metric else str(value)
+        text = spell.roughly(spell.number(value), is_estimate) if is_metric else spell.setting(value)
         cells[column] = value if type(value) in (int, float) or value is None else text, text
     cause = f"{run.cause.kind}: {run.cause.message}" if run.cause else run.error or ""
     return {

@@ -1,4 +1,4 @@
-"""The list of runs. The browser sorts, filters and draws its rows, and says which it shows so that the charts follow."""
+"""The list of runs. The browser sorts, filters and draws its rows, and the charts follow those that it shows."""
 
 import os
 from collections import Counter
@@ -7,9 +7,9 @@ import dash_ag_grid as ag
 import numpy as np
 from dash import dcc, html
 
-from dashboards.charts.area import chart_area, chart_content
 from dashboards.charts.figures import Charts
 from dashboards.charts.pens import COLOURS
+from dashboards.pages.chart_area import chart_area, chart_content
 from dashboards.pages.choice import Choice, choose, statuses
 from dashboards.pages.labels import label_button
 from dashboards.pages.run_rows import column_choices, column_title, is_urgent, run_rows

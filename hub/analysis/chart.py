@@ -9,7 +9,6 @@ from hub.analysis import across
 from hub.analysis.columns import load
 from hub.analysis.compare import Comparison, Group, compare
 from hub.analysis.leading import leading_metrics
-from hub.analysis.losses import true_losses
 from hub.analysis.series import Curve, Curves, smooth, thin
 from hub.store.derive import derived_columns
 from hub.store.reader import Run
@@ -153,11 +152,7 @@ def _fill(panel: Panel, drawn: Chart, runs: Sequence[Run], curves: Curves) -> No
 
 def _by_step(run: Run, metric: str, curves: Curves) -> Curve:
     """Infinite values become NaN, and so does a loss that hides one."""
-    if metric == "loss":
-        losses = true_losses(run)
-        curve = Curve(losses["step"], losses["loss"], losses["row"])
-    else:
-        curve = curves.curve(run, metric)
+    curve = curves.true_curve(run, metric)
     return Curve(curve.x, np.where(np.isfinite(curve.y), curve.y.clip(-_LARGEST, _LARGEST), np.nan), curve.rows)
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from hub.analysis import ranking
 from hub.analysis.columns import Columns
 from hub.analysis.flops import utilisation
-from hub.analysis.measurements import Measured, Measurements, ToTarget, printed_losses
+from hub.analysis.losses import true_losses
+from hub.analysis.measurements import Measured, Measurements, ToTarget
 from hub.analysis.ranking import ComparedRun, Group, Spread, figure_value
 from hub.analysis.settings import SPELLINGS, column_names, differing, setting, short_name
 from hub.errors import HubError
 from hub.store.reader import Run
 from parsers.model.records import Config
-from parsers.model.schema import METRICS, Array
+from parsers.model.schema import METRICS
 
 __all__ = [
     "Agreement",
@@ -31,7 +32,6 @@ __all__ = [
     "compare",
     "default_baseline",
     "figure_value",
-    "loss_difference",
 ]
 
 _PARTED = 1e-3  # of the loss: well above the console's rounding and the noise of another summation order
@@ -92,7 +92,7 @@ def compare(
     return Comparison(
         table,
         equal,
-        agreement(*map(printed_losses, runs)) if len(runs) == 2 else None,
+        agreement(*map(true_losses, runs)) if len(runs) == 2 else None,
         [run.name for run in runs],
         [run.name for run in runs if "step_time_s" in run.estimated],
         sort,
@@ -230,15 +230,8 @@ def _near(key: str, known: set[str]) -> str:
     return f" (did you mean {' or '.join(near)}?)" if near else ""
 
 
-def loss_difference(base: tuple[Array, Array], other: tuple[Array, Array]) -> tuple[Array, Array, Array]:
-    """At the steps that both have: the steps, the other's loss less the base's, and the base's."""
-    steps, mine, theirs = np.intersect1d(base[0], other[0], assume_unique=True, return_indices=True)
-    with np.errstate(invalid="ignore"):
-        return steps, other[1][theirs] - base[1][mine], base[1][mine]
-
-
 def agreement(first: Columns, second: Columns) -> Agreement:
-    """Of two runs' `printed_losses`. Where neither loss is finite, they do not differ."""
+    """Of two runs' `true_losses`. Where neither loss is finite, they do not differ."""
     steps, mine, theirs = np.intersect1d(first["step"], second["step"], assume_unique=True, return_indices=True)
     base, other = first["loss"][mine], second["loss"][theirs]
     both, just_one = np.isfinite(base) & np.isfinite(other), np.isfinite(base) != np.isfinite(other)

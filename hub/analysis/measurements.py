@@ -79,15 +79,6 @@ def _hidden_nan(run: Run, steps: Array) -> Array:
     return steps >= (nan.step if nan and nan.role == "root" and nan.step is not None else math.inf)
 
 
-def printed_losses(run: Run) -> Columns:
-    """`step` and `loss` of just the rows that have a loss, so that NaN here means NaN."""
-    table = run.rows(["step", "flags", "loss"])
-    rows = Columns.of(table)
-    is_nan = _hidden_nan(run, rows["step"])
-    rows.columns["loss"] = np.where(is_nan, np.nan, rows["loss"])
-    return rows.where(table["loss"].is_valid().to_numpy() | is_nan).training()
-
-
 def _measure(run: Run) -> Measured:
     rows = load(run, _COLUMNS).training()
     steps, so_far = rows["step"], tokens(rows, run.config)

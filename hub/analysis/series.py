@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from hub.analysis import columns
+from hub.analysis.losses import true_losses
 from hub.errors import HubError
 from hub.store.derive import extra_values, numbers
 from hub.store.reader import Run
@@ -196,6 +197,20 @@ class Curves:
         """The rows that stand."""
         return self._curve(run, metric, axis, None)
 
+    def true_curve(self, run: Run, metric: str, axis: str = "step") -> Curve:
+        """As `curve`, but a loss is NaN also where the log hides that behind a 0, or prints none."""
+        printed = self.curve(run, metric, axis)
+        if metric != "loss" or (printed.y.all() and not any(a.record.end.silent_nan for a in run.attempts)):
+            return printed
+
+        def make() -> tuple[Array, Array]:
+            losses = true_losses(run)
+            return losses["row"], losses["loss"]
+
+        (rows, y), x = self._cached(run, ("true loss",), make), self.axis(run, axis)
+        rows, y = rows[: (end := rows.searchsorted(len(x)))], y[:end]
+        return Curve(x[rows], y, rows).take(np.isfinite(x[rows]))
+
     def abandoned(self, run: Run, metric: str, axis: str = "step") -> list[Curve]:
         """A curve for each attempt that has superseded rows."""
         _, attempt, superseded = self._index(run)
@@ -222,7 +237,7 @@ class Curves:
 
     def smoothed(self, run: Run, metric: str, axis: str, weight: float) -> Array:
         return self._cached(
-            run, ("smooth", metric, axis, weight), lambda: (smooth(self.curve(run, metric, axis).y, weight),)
+            run, ("smooth", metric, axis, weight), lambda: (smooth(self.true_curve(run, metric, axis).y, weight),)
         )[0]
 
     def place(self, run: Run, attempt: int, step: int, axis: str) -> float | None:

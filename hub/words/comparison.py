@@ -144,18 +144,14 @@ def comparison_table(comparison: Comparison) -> tuple[list[str], list[list[str]]
     return ["run", *settings, *(column.head for column in figures.values()), "status", "cause"], rows
 
 
-def _text(value: object) -> str:
-    return spell.MISSING if value is None else str(value)
-
-
 def _shortened(values: list[Any]) -> list[str]:
     """Long values lose the start that all share, and then their end, so that what differs is seen."""
-    texts = {str(value) for value in values if value is not None}
+    texts = {spell.setting(value) for value in values if value is not None}
     shared = os.path.commonprefix(list(texts)) if len(texts) > 1 else ""  # noqa: RUF071
     start = max(len(re.sub(r"[^/ ]*$", "", shared)) - 1, len(shared) - _LONGEST_VALUE // 2)
     if start < 2 or max(map(len, texts)) <= _LONGEST_VALUE:
         start = 0
-    kept = (spell.MISSING if value is None else "…" * bool(start) + str(value)[start:] for value in values)
+    kept = (spell.MISSING if value is None else "…" * bool(start) + spell.setting(value)[start:] for value in values)
     return [spell.shortened(text, _LONGEST_VALUE) for text in kept]
 
 
@@ -170,7 +166,7 @@ def ranking_title(comparison: Comparison) -> str:
 
 
 def group_name(group: Group) -> str:
-    return ", ".join(f"{key}={_text(value)}" for key, value in group.config.items())
+    return ", ".join(f"{key}={spell.setting(value)}" for key, value in group.config.items())
 
 
 def group_table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
@@ -248,7 +244,7 @@ def _setting_notes(comparison: Comparison) -> list[str]:
     shown, runs, notes = _setting_columns(comparison), comparison.runs, []
     if hidden := [key for key in telling_settings(comparison) if key not in shown]:
         notes.append(f"{spell.plural(len(hidden), 'more setting')} differ{'s' * (len(hidden) == 1)}: {_some(hidden)}.")
-    if cut := [key for key, values in shown.items() if _shortened(values) != list(map(_text, values))]:
+    if cut := [key for key, values in shown.items() if _shortened(values) != list(map(spell.setting, values))]:
         notes.append(f"The values of {_some(cut)} are shortened; `trainhub compare --json` has them whole.")
     printed = [set(map(short_name, keys)) for keys in {frozenset(run.whole_config) for run in runs}]
     if partly := set.union(*printed) - set.intersection(*printed) - set(map(short_name, runs[0].settings)):

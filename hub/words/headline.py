@@ -60,11 +60,10 @@ def _leading(summary: Summary, role: str, metric: str) -> Iterator[Headline]:
 def _others(summary: Summary) -> Iterator[Headline]:
     speed, used = summary.speed, summary.speed.utilisation
     if throughput := next((key for key in _THROUGHPUTS if getattr(speed, key)), None):
+        rate = spell.count(getattr(speed, throughput))
         is_near = used.mfu is None and 0 < len(used.missing or ()) <= _FEW_FACTS
         said = [mark(summary, throughput), f"MFU {mfu_note(used)} (trainhub set)" * is_near]
-        yield Headline(
-            _THROUGHPUTS[throughput], spell.count(getattr(speed, throughput)), " · ".join(filter(None, said))
-        )
+        yield Headline(_THROUGHPUTS[throughput], rate, " · ".join(filter(None, said)))
     if speed.step_time_s:
         yield Headline("Step time", spell.duration(speed.step_time_s), mark(summary, "step_time_s"))
     if used.mfu is not None:

@@ -51,6 +51,11 @@ def plural(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'s' * (amount != 1)}"
 
 
+def setting(value: object) -> str:
+    """Without the noise of a float that a script worked out, such as 0.0006000000000000001."""
+    return MISSING if value is None else str(float(f"{value:.15g}") if isinstance(value, float) else value)
+
+
 def some(names: Sequence[str], most: int = 3) -> str:
     more = len(names) - most
     return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)

@@ -46,7 +46,7 @@ def test_every_metric_is_drawn_as_it_comes_into_sight_and_can_be_found_pinned_an
     expect(page.locator("[data-section=Pinned] h3")).to_have_text("layer29/stat9")
     page.locator(".picker.add .dash-dropdown").click()
     page.locator(".dash-dropdown-search").fill("grad_norm")
-    expect(page.get_by_role("option")).to_have_count(0)
+    expect(page.get_by_text("No options found")).to_be_visible()
     page.keyboard.press("Escape")
     choose(page, "add", "layer3/stat1")
     expect(page.locator("[data-section=Pinned] h3")).to_have_text(["layer29/stat9", "layer3/stat1"])

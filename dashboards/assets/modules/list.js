@@ -27,7 +27,7 @@ function showRows() {
   setRuns(sent.order.map((name) => byName.get(name)));
   showColumns();
   api.setGridOption("rowData", [...list.headings.values(), ...list.runs]);
-  api.refreshCells({ force: true, columns: ["progress", "loss", "status"], suppressFlash: true });
+  api.refreshCells({ force: true, columns: ["name", "progress", "loss", "status"], suppressFlash: true });
 }
 
 function filterInAddress() {
@@ -123,7 +123,7 @@ appeared("#runs-grid .ag-root").then(async () => {
   api.addEventListener("gridSizeChanged", () => sent.order && showColumns());
   onChange((keys) => {
     if (!sent.order) return;
-    if (keys.includes("sort") || keys.includes("hidden")) showColumns();
+    if (keys.includes("sort")) showColumns();
     api.onFilterChanged();
   });
   showRows();

@@ -1,6 +1,6 @@
 // The list's columns and cells. Text from logs only ever becomes a text node.
 
-import { onChange, prefix, query, toggle } from "./address.js";
+import { onChange, prefix, toggle } from "./address.js";
 import { abbreviated, groupTitle, isFolded, isOpen, list, shownName, tick, ticked } from "./list_rows.js";
 
 const h = (...parts) => React.createElement(...parts);
@@ -46,6 +46,8 @@ function Name({ data }) {
     { className: data.chain ? "run-name job" : "run-name" },
     h("a", { href: `${prefix}/run?${new URLSearchParams({ run: data.name })}`, title: data.name }, shownName(data)),
     data.jobs ? h("button", open, `${isOpen(data.name) ? "▾" : "▸"} ${data.jobs} jobs`) : null,
+    data.tags.map((tag) => h("span", { className: "tag", key: tag }, tag)),
+    data.hidden ? h("span", { className: "pill" }, "hidden") : null,
   );
 }
 
@@ -81,15 +83,6 @@ function Sparkline({ data: { trend, texts } }) {
   return h("div", { className: "spark" }, h("svg", { width: 44, height: 18 }, h("polyline", { points: points.join(" ") })), texts.loss);
 }
 
-const Labels = ({ data }) =>
-  h(
-    "span",
-    { className: "row-labels" },
-    data.hidden ? h("span", { className: "pill" }, "hidden") : null,
-    data.tags.map((tag) => h("span", { className: "tag", key: tag }, tag)),
-    data.note,
-  );
-
 function shortTime(seconds) {
   if (!seconds) return "";
   const [time, now] = [new Date(seconds * 1000), new Date()];
@@ -112,7 +105,9 @@ function compareNames(_a, _b, { data: { order: a = [] } }, { data: { order: b = 
 }
 
 export const DEFAULT_COLUMN = { comparator: compare, filter: true, cellDataType: false, suppressMovable: true };
-const labelsOf = (run) => [run.hidden ? "hidden" : "", ...(run.tags ?? []), run.note].filter(Boolean).join("  ");
+const chipsOf = (run) => [...run.tags, ...(run.hidden ? ["hidden"] : [])];
+const nameWidth = (run) =>
+  chipsOf(run).reduce((sum, chip) => sum + widthOf(chip) + 24, widthOf(shownName(run)) + (run.jobs ? 78 : 0) + (run.chain ? 18 : 0));
 
 const CELLS = {
   tick: {
@@ -128,7 +123,7 @@ const ROOM = { loss: 50 }; // beside the text
 
 /** Each column is as wide as its texts, and one that has none is left out. */
 export function columns(added, width) {
-  const runs = list.runs.filter((run) => !run.hidden || query().has("hidden"));
+  const { runs } = list;
   // Rounded up and with all digits alike, so that a live run does not make its column twitch.
   const fitted = (title, texts, room = 0) => {
     const widths = [...new Set(texts.map((text) => text.replace(/\d/g, "0")))].map((text) => widthOf(text) + room);
@@ -151,9 +146,9 @@ export function columns(added, width) {
     };
   };
   const isNarrow = width < 700;
-  const names = Math.max(120, ...runs.map((run) => widthOf(shownName(run)) + (run.jobs ? 78 : 0) + (run.chain ? 18 : 0))) + 24;
+  const names = Math.max(120, ...runs.map(nameWidth)) + 24;
   const pinned = isNarrow ? null : "left";
-  const [labels, causes] = [runs.map(labelsOf), runs.map((run) => run.cause)];
+  const [notes, causes] = [runs.map((run) => run.note), runs.map((run) => run.cause)];
   const formats = fitted("Format", runs.map((run) => run.format ?? ""));
   const others = [
     { field: "status", width: 96, cellRenderer: Status },
@@ -172,15 +167,6 @@ export function columns(added, width) {
       valueFormatter: ({ value }) => shortTime(value),
     },
     {
-      colId: "labels",
-      headerName: "Labels",
-      hide: !labels.some(Boolean),
-      width: Math.min(fitted("Labels", labels, 40), 260),
-      valueGetter: ({ data }) => labelsOf(data),
-      tooltipValueGetter: ({ value }) => value,
-      cellRenderer: Labels,
-    },
-    {
       field: "cause",
       hide: !causes.some(Boolean),
       flex: 1,
@@ -189,10 +175,11 @@ export function columns(added, width) {
       cellClass: "cause-cell",
       cellClassRules: { calm: ({ data }) => data.calm },
     },
+    { field: "note", hide: !notes.some(Boolean), width: Math.min(fitted("Note", notes), 260), tooltipField: "note" },
     { field: "format", minWidth: formats, width: formats, flex: causes.some(Boolean) ? null : 1 },
   ];
   // Names get the room that is left, and then wrap: what tells a sweep's runs apart is at their ends.
-  const taken = others.slice(0, -1).reduce((sum, column) => sum + (column.hide ? 0 : (column.width ?? column.minWidth)), TICK_WIDTH);
+  const taken = others.slice(0, -2).reduce((sum, column) => sum + (column.hide ? 0 : (column.width ?? column.minWidth)), TICK_WIDTH);
   const widest = Math.round(Math.max(width - taken - 18, width * (isNarrow ? 0.55 : 0.28)));
   return [
     { colId: "tick", width: TICK_WIDTH, pinned, sortable: false, filter: false, resizable: false, cellClass: "flush", headerClass: "flush", ...CELLS.tick },

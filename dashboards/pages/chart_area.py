@@ -1,5 +1,7 @@
 """The toolbar and the charts of a page."""
 
+from typing import Any
+
 from dash import dcc, html
 
 from dashboards.charts.figures import METRIC, Charts
@@ -61,5 +63,6 @@ def chart_content(visit: Visit, charts: Charts, *above: Node) -> Content:
         html.A("CSV", href=csv, className="button", title="Every step of these runs"),
     ]
     offered = sorted((name for name in metrics if name not in pinned and METRIC + name not in charts.lead), key=natural)
-    controls = {"add": {"options": offered}, "find": {"placeholder": f"Search {spell.plural(len(metrics), 'metric')}…"}}
+    hint = f"Search {spell.plural(len(metrics), 'metric')}…"
+    controls: dict[str, dict[str, Any]] = {"add": {"options": offered}, "find": {"placeholder": hint}}
     return Content({"charts": top, "more-charts": rest, "chart-actions": actions}, controls, charts=charts)
