@@ -7,12 +7,13 @@ from event_files import events
 from fleet import archive, busy
 from following import commits, idle, latency
 from ingesting import ingest, long_lines, scale, start
+from pages import pages
 from serving import many_runs, one_run, warm
 from workloads import ROOT
 
 # Those that time child processes come first: a child's peak memory counts what its parent held.
-_ORDER = (ingest, events, scale, long_lines, start, archive, one_run, many_runs, warm, latency, commits, idle, busy)
-ALL = {benchmark.__name__: benchmark for benchmark in _ORDER}
+_OF_CHILDREN = (ingest, events, scale, long_lines, start, archive)
+ALL = {one.__name__: one for one in (*_OF_CHILDREN, one_run, many_runs, warm, pages, latency, commits, idle, busy)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(ALL):

@@ -11,45 +11,27 @@ import numpy as np
 from measure import fetch, report
 from workloads import megatron
 
-CHARTS = [{"chart": name} for name in ("loss", "lr", "grad_norm", "tokens_per_s", "step_time_s")]
-
-
-def _call(url: str, callback: dict[str, Any], page: dict[str, Any]) -> dict[str, Any]:
-    """Run a Dash callback on the page's properties, and take in what it changes."""
-
-    def spelled(id: str, property: str) -> Any:
-        if id.startswith("{"):
-            return [{"id": chart, "property": property, "value": chart} for chart in CHARTS]
-        return {"id": id, "property": property, "value": page.get(id)}
-
-    outputs = [spelled(*output.rsplit(".", 1)) for output in callback["output"].strip(".").split("...")]
-    body = {part: [spelled(**wanted) for wanted in callback[part]] for part in ("inputs", "state")}
-    body |= {"output": callback["output"], "outputs": outputs if len(outputs) > 1 else outputs[0], "changedPropIds": []}
-    changed = json.loads(fetch(url + "/_dash-update-component", body) or "{}").get("response", {})
-    page |= {id: next(iter(properties.values())) for id, properties in changed.items()}
-    return changed
+CHARTS = [f"metric:{name}" for name in ("loss", "lr", "grad_norm", "tokens_per_s", "step_time_s")]
 
 
 def viewers(url: str, log: Path, steps: int) -> None:
-    """Each page asks for news every second, and then for its panels and charts. A step comes each second."""
-    callbacks = json.loads(fetch(url + "/_dash-dependencies"))
-    news, *updates = (
-        next(callback for callback in callbacks if output in callback["output"])
-        for output in ("version.data", "run-head.children", ".figure")
-    )
+    """Each page asks every second for what has changed in its panels and charts. A step comes each second."""
     times, errors, done = [], [], threading.Event()
 
     def view() -> int:
-        page: dict[str, Any] = {"kind": "run", "view": "?run=live"}
+        question: dict[str, Any] = {"query": "?run=live", "charts": CHARTS, "known": {}}
+        parts = {}
         while not done.wait(1):
             began = time.perf_counter()
             try:
-                for update in updates if _call(url, news, page) else ():
-                    _call(url, update, page)
+                answer = json.loads(fetch(url + "/_page/run", question) or "{}")
+                question["version"] = answer.get("version", question.get("version"))
+                for key, digest, part in answer.get("parts", ()):
+                    question["known"][key], parts[key] = digest, part
             except OSError as error:
                 errors.append(error)
             times.append(time.perf_counter() - began)
-        return int(page['{"chart":"lr"}']["data"][0]["x"][-1])
+        return int(parts["figure:metric:lr"]["data"][0]["x"][-1])
 
     with ThreadPoolExecutor(20) as pool, log.open("a", buffering=1) as file:
         pages = [pool.submit(view) for _ in range(20)]
