@@ -12,7 +12,8 @@ from playwright.sync_api import BrowserContext, sync_playwright
 
 STEPS = 2000
 ALL_IN_SIGHT_ARE_DRAWN = """() => {
-  const cards = [...document.querySelectorAll(".chart")].filter((card) => card.getBoundingClientRect().top < innerHeight);
+  const isInSight = (card) => card.getBoundingClientRect().top < innerHeight;
+  const cards = [...document.querySelectorAll(".chart")].filter(isInSight);
   return cards.length > 0 && cards.every((card) => card.querySelector(".trace"));
 }"""
 

@@ -3,7 +3,7 @@
 from html import escape
 from typing import Any
 
-Node = Any  # text, Markup, one of Dash's html components, or a list of them
+Node = Any  # text, a number, Markup, one of Dash's html components, or a list of them
 
 
 class Markup(str):
@@ -17,8 +17,8 @@ def to_html(node: Node) -> Markup:
         return node
     if isinstance(node, list | tuple):
         return Markup("".join(map(to_html, node)))
-    if node is None or isinstance(node, str):
-        return Markup(escape(node or ""))
+    if node is None or isinstance(node, str | int | float):
+        return Markup("" if node is None else escape(str(node)))
     described = node.to_plotly_json()
     tag, properties = described["type"].lower(), described["props"]
     children = properties.pop("children", None)

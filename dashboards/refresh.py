@@ -86,6 +86,7 @@ def _digest(*values: object) -> int:
 def _render(page: Page, visit: Visit) -> _Rendered:
     content = page.content(visit)
     parts: dict[str, Any] = {f"panel:{id}": to_html(panel) for id, panel in content.panels.items()}
+    parts |= {f"picker:{key}": offer.as_json() for key, offer in content.pickers.items()}
     parts |= {f"control:{key}": properties for key, properties in content.controls.items()}
     parts |= {f"data:{name}": value for name, value in content.data.items()}
     return _Rendered({key: _Part.of(value) for key, value in parts.items()}, content.charts)

@@ -1,5 +1,6 @@
 """What a page is built from, and what it answers with."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -20,15 +21,33 @@ class Visit:
 
 
 @dataclass
+class Offer:
+    """What a picker lists."""
+
+    options: Mapping[str, str] | Iterable[str]  # values, with their titles where those differ
+    unchosen: str = ""  # what stands in while nothing is chosen
+
+    def as_json(self) -> dict[str, object]:
+        titles = self.options if isinstance(self.options, Mapping) else {value: value for value in self.options}
+        return {"options": list(titles.items()), "unchosen": self.unchosen}
+
+
+@dataclass
 class Content:
     panels: dict[str, Node] = field(default_factory=dict)  # by the id of the element that holds each
+    pickers: dict[str, Offer] = field(default_factory=dict)
     controls: dict[str, dict[str, Any]] = field(default_factory=dict)  # properties, by the control's key in the URL
     data: dict[str, object] = field(default_factory=dict)  # for the page's scripts
     charts: Charts | None = None
 
     def __or__(self, other: "Content") -> "Content":
-        charts = other.charts or self.charts
-        return Content(self.panels | other.panels, self.controls | other.controls, self.data | other.data, charts)
+        return Content(
+            self.panels | other.panels,
+            self.pickers | other.pickers,
+            self.controls | other.controls,
+            self.data | other.data,
+            other.charts or self.charts,
+        )
 
 
 class Page(Protocol):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dash import dcc, html
+from dash import html
 
 from dashboards.markup import Markup, to_html
 from dashboards.markup import Node as Node
@@ -55,10 +55,7 @@ def control(name: str) -> dict[str, str]:
     return {"control": name}
 
 
-def picker(name: str, chosen: str | Sequence[str], placeholder: str, label: str = "") -> Node:
-    """A list to choose from, whose options come with each refresh. With a sequence, several can be chosen."""
-    is_one = isinstance(chosen, str)
-    value: Any = (chosen or None) if is_one else list(chosen)
-    options = list(filter(None, [value] if is_one else value))
-    choice = dcc.Dropdown(options, value, multi=not is_one, placeholder=placeholder, maxHeight=360, id=control(name))
-    return html.Div([html.Span(label) if label else None, choice], className=f"picker {name}")
+def picker(name: str, unchosen: str, label: str = "", *, several: bool = False) -> Node:
+    """A list to choose from. Its name is its key in the URL, and its options come with each refresh."""
+    button = html.Button(className="button choice", **data(picker=name, unchosen=unchosen, several="1" * several))
+    return html.Div([html.Span(label) if label else None, html.Div(button)], className=f"picker {name}")

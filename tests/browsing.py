@@ -49,8 +49,8 @@ def drawn(page, chart, expression):
 
 
 def choose(page, picker, option):
-    page.locator(f".picker.{picker} .dash-dropdown").click()
-    page.locator(".dash-dropdown-search").fill(option)
+    page.locator(f"[data-picker={picker}]").click()
+    page.keyboard.insert_text(option)
     page.get_by_role("option", name=option, exact=True).click()
     page.keyboard.press("Escape")
 
@@ -66,9 +66,8 @@ def listed(page, names):
 def slow_down(page, seconds):
     """Every request from now on."""
     conditions = {"offline": False, "latency": 1000 * seconds, "downloadThroughput": -1, "uploadThroughput": -1}
-    session = page.context.new_cdp_session(page)
-    session.send("Network.enable")
-    session.send("Network.emulateNetworkConditions", conditions)
+    page.devtools.send("Network.enable")
+    page.devtools.send("Network.emulateNetworkConditions", conditions)
 
 
 @contextlib.contextmanager

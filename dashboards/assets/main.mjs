@@ -7,6 +7,7 @@ import "./modules/labels.js";
 import "./modules/list.js";
 import "./modules/log_view.js";
 import "./modules/panels.js";
+import "./modules/pickers.js";
 import { keepUpToDate } from "./modules/refresh.js";
 
 keepUpToDate();

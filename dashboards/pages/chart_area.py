@@ -1,14 +1,12 @@
 """The toolbar and the charts of a page."""
 
-from typing import Any
-
 from dash import dcc, html
 
 from dashboards.charts.figures import METRIC, Charts
 from dashboards.charts.pens import legend
 from dashboards.charts.sections import by_prefix, lead_charts, section
 from dashboards.view import View, query_of
-from dashboards.visit import Content, Visit
+from dashboards.visit import Content, Offer, Visit
 from dashboards.widgets import Node, control, notes, picker
 from hub.errors import HubError
 from hub.store.order import natural
@@ -30,7 +28,7 @@ def chart_area(view: View, *between: Node) -> Node:
         scale,
         html.Div([html.Span("Smoothing"), smoothing], className="smoothing"),
         dcc.Input(view.find, id=control("find"), type="search", placeholder="Search metrics…", className="search"),
-        picker("add", "", "Add a metric…"),
+        picker("add", "Add a metric…"),
         html.Div(id="chart-actions", className="actions"),
     ]
     parts = [html.Div(bar, className="toolbar"), html.Div(id="charts", className="stack"), *between]
@@ -63,6 +61,9 @@ def chart_content(visit: Visit, charts: Charts, *above: Node) -> Content:
         html.A("CSV", href=csv, className="button", title="Every step of these runs"),
     ]
     offered = sorted((name for name in metrics if name not in pinned and METRIC + name not in charts.lead), key=natural)
-    hint = f"Search {spell.plural(len(metrics), 'metric')}…"
-    controls: dict[str, dict[str, Any]] = {"add": {"options": offered}, "find": {"placeholder": hint}}
-    return Content({"charts": top, "more-charts": rest, "chart-actions": actions}, controls, charts=charts)
+    return Content(
+        {"charts": top, "more-charts": rest, "chart-actions": actions},
+        {"add": Offer(offered)},
+        {"find": {"placeholder": f"Search {spell.plural(len(metrics), 'metric')}…"}},
+        charts=charts,
+    )

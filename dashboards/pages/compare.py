@@ -1,7 +1,6 @@
 """Several runs side by side."""
 
 from functools import partial
-from typing import Any
 
 from dash import html
 
@@ -9,10 +8,10 @@ from dashboards.charts.against import AGAINST, against
 from dashboards.charts.figures import Charts
 from dashboards.charts.sections import Card
 from dashboards.pages.chart_area import chart_area, chart_content
-from dashboards.pages.choice import choose, statuses
+from dashboards.pages.choice import choose, name_order, statuses
 from dashboards.pages.compare_panels import by_size, differing_settings, lines_of, ranking
 from dashboards.view import View
-from dashboards.visit import Content, Visit
+from dashboards.visit import Content, Offer, Visit
 from dashboards.widgets import Node, card, notes, picker
 from hub.analysis.compare import Comparison, compare, default_baseline
 from hub.analysis.overview import Overview
@@ -27,20 +26,19 @@ _FEWEST_TO_PLOT = 3
 
 
 def layout(visit: Visit) -> list[Node]:
-    view = visit.view
     pickers = [
-        picker("sort", view.sort, "Speed", "Rank by"),
-        picker("group", view.group_by, "None", "Group by"),
-        picker("base", view.baseline, "Automatic", "Baseline"),
+        picker("sort", "Speed", "Rank by"),
+        picker("group", "None", "Group by", several=True),
+        picker("base", "Automatic", "Baseline"),
     ]
-    axes = [picker("figure", view.figure, "", "Plot"), picker("against", view.against, "", "against")]
+    axes = [picker("figure", "", "Plot"), picker("against", "", "against")]
     scatter = [html.Div(axes, className="title"), html.Div(id="against", className="stack")]
     return [
-        html.Div([html.H1("Compare"), picker("run", view.runs, "Choose runs…")], className="title"),
+        html.Div([html.H1("Compare"), picker("run", "Choose runs…", several=True)], className="title"),
         html.Div(pickers, className="title", id="ranking"),
         html.Div(id="sweep", className="stack"),
         chart_area(
-            view, html.Div(scatter, id="scatter", className="stack"), html.Div(id="differing", className="stack")
+            visit.view, html.Div(scatter, id="scatter", className="stack"), html.Div(id="differing", className="stack")
         ),
     ]
 
@@ -56,9 +54,7 @@ def news(visit: Visit) -> list[object]:
 def content(visit: Visit) -> Content:
     hub, view = visit.hub, visit.view
     choice, listed = choose(hub, view.runs), hub.listings(shared=True, chains=True) + hub.listings(shared=True)
-    offer = Content(
-        dict.fromkeys(_PANELS), {"run": {"options": list(dict.fromkeys([*view.runs, *(row.name for row in listed)]))}}
-    )
+    offer = Content(dict.fromkeys(_PANELS), {"run": Offer(sorted({row.name for row in listed}, key=name_order))})
     if not choice.briefs:
         hint = f"Choose two or more of the {spell.plural(len(hub.listings(shared=True, chains=True)), 'run')} above"
         waiting = card("Nothing to compare yet", html.P(f"{hint}, or tick them on the Runs page."))
@@ -84,24 +80,16 @@ def _compared(visit: Visit, briefs: list[Overview], said: list[str]) -> Content:
     ranks = figures | {key: key for key in (*settings, *sorted(charts.owners, key=natural)) if key not in figures}
     if view.sort and view.sort not in ranks:  # as a click on a column's head sets it
         ranks[view.sort] = words.ranking_title(comparison) if view.sort == comparison.sort else view.sort
-    controls: dict[str, dict[str, Any]] = {
-        "sort": {
-            "options": _options(ranks),
-            "placeholder": figures.get(comparison.sort, "Speed"),
-            "value": view.sort or None,
-        },
-        "group": {"options": list(dict.fromkeys([*settings, *view.group_by]))},
-        "base": {
-            "options": list(dict.fromkeys(filter(None, [*runs, view.baseline]))),
-            "placeholder": automatic.name,
-            "disabled": bool(charts.groups),
-        },
+    pickers = {
+        "sort": Offer(ranks, figures.get(comparison.sort, "Speed")),
+        "group": Offer(settings),
+        "base": Offer([], "None, between groups") if charts.groups else Offer(list(runs), automatic.name),
     }
     panels = {
         "sweep": [*notes(said), *ranking(comparison, charts.pens, links=True)],
         "differing": differing_settings(comparison),
     }
-    return Content(panels, controls) | _scatter(view, comparison, charts) | chart_content(visit, charts)
+    return Content(panels, pickers) | _scatter(view, comparison, charts) | chart_content(visit, charts)
 
 
 def _bands(comparison: Comparison, runs: dict[str, Run]) -> dict[str, list[Run]]:
@@ -110,10 +98,6 @@ def _bands(comparison: Comparison, runs: dict[str, Run]) -> dict[str, list[Run]]
     return {
         words.group_name(group): [runs[name] for name in group.runs if name not in group.left_out] for group in groups
     }
-
-
-def _options(titles: dict[str, str]) -> list[dict[str, str]]:
-    return [{"value": key, "label": title} for key, title in titles.items()]
 
 
 def _scatter(view: View, comparison: Comparison, charts: Charts) -> Content:
@@ -127,8 +111,5 @@ def _scatter(view: View, comparison: Comparison, charts: Charts) -> Content:
     setting = view.against if view.against in settings else next(iter(settings))
     charts.others[AGAINST] = partial(against, comparison, figure, setting, lines_of(comparison, charts.pens))
     title = f"{figures[figure][0].upper()}{figures[figure][1:]} against {setting}"
-    controls: dict[str, dict[str, Any]] = {
-        "figure": {"options": _options(figures), "placeholder": figures[figure]},
-        "against": {"options": list(settings), "placeholder": setting},
-    }
-    return Content({"against": Card(AGAINST, title, is_wide=True).markup()}, controls)
+    pickers = {"figure": Offer(figures, figures[figure]), "against": Offer(list(settings), setting)}
+    return Content({"against": Card(AGAINST, title, is_wide=True).markup()}, pickers)

@@ -14,7 +14,7 @@ from dashboards.pages.choice import Choice, choose, statuses
 from dashboards.pages.labels import label_button
 from dashboards.pages.run_rows import column_choices, column_title, is_urgent, run_rows
 from dashboards.state import State
-from dashboards.visit import Content, Visit
+from dashboards.visit import Content, Offer, Visit
 from dashboards.widgets import Node, card, control, notes, picker
 from hub.analysis.columns import median
 from hub.words import spell
@@ -29,7 +29,7 @@ def layout(visit: Visit) -> list[Node]:
         html.H1("Runs"),
         html.Div(id="tally", className="muted grow"),
         dcc.Input(view.search, id=control("q"), type="search", placeholder="Filter runs…", className="search"),
-        picker("column", view.columns, "Add a column…"),
+        picker("column", "Add a column…", several=True),
         html.Div(id="list-actions", className="actions"),
         html.A("Compare", id="to-compare", className="button primary"),
     ]
@@ -68,8 +68,8 @@ def content(visit: Visit) -> Content:
             "tally": " · ".join(f"{count:,} {status}" for status, count in counts.items()),
             "list-actions": label_button(visit, ticked),
         },
-        {"column": {"options": [{"value": column, "label": column_title(column)} for column in choices]}},
-        {"live": live, "settled": settled, "order": order, "columns": columns},
+        {"column": Offer({column: column_title(column) for column in choices})},
+        data={"live": live, "settled": settled, "order": order, "columns": columns},
     ) | chart_content(visit, charts, *said)
 
 

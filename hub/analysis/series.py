@@ -162,7 +162,7 @@ class Curves:
         """Reads several at once, which for those in `extra` costs little more than one."""
         with self._lock:
             own = set(self.metrics(run))
-            wanted = [name for name in metrics if name in own and not self._holds(run, ("values", name))]
+            wanted = [name for name in set(metrics) if name in own and not self._holds(run, ("values", name))]
             for name, values in _read(run, wanted).items() if wanted else ():
                 self._cached(run, ("values", name), partial(tuple, values))
 

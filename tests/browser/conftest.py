@@ -9,42 +9,46 @@ from support import free_port, header, steps, write
 expect.set_options(timeout=20_000)
 
 
+_SCREEN = {"width": 1280, "height": 900}
+
+
 @pytest.fixture(scope="session")
-def context(browser):
+def tab(browser):
     """One for all tests, and their servers on one port, so that Plotly and the grid are fetched and compiled once."""
-    shared = browser.new_context(viewport={"width": 1280, "height": 1000}, timezone_id="Asia/Shanghai")
-    shared.add_init_script(
-        "if (location.protocol == 'http:' && !sessionStorage.begun) { localStorage.clear(); sessionStorage.begun = 1 }"
-    )
-    shared.port = free_port()
-    return shared
-
-
-@pytest.fixture
-def site(serve, context):
-    """As `serve`, for a test's one server."""
-    return lambda *arguments: serve(*arguments, "--port", context.port)
-
-
-@pytest.fixture
-def page(context, site):
-    """Asks for `site` so that it closes before the server does."""
-    page, faults = context.new_page(), []
-    page.expected = []
+    page = browser.new_context(viewport=_SCREEN, timezone_id="Asia/Shanghai").new_page()
+    page.port, page.faults = free_port(), []
 
     def check(request):
         if urlsplit(request.url).hostname not in ("127.0.0.1", None):
-            faults.append(request.url)
+            page.faults.append(request.url)
 
     page.on("request", check)
-    page.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("dialog", lambda dialog: faults.append(dialog.message))
-    yield page
-    page.close()
-    context.clear_cookies()
-    context.set_offline(False)
-    assert [fault for fault in faults if not any(words in fault for words in page.expected)] == []
+    page.on("console", lambda message: page.faults.append(message.text) if message.type == "error" else None)
+    page.on("pageerror", lambda error: page.faults.append(str(error)))
+    page.on("dialog", lambda dialog: (page.faults.append(dialog.message), dialog.dismiss()))
+    return page
+
+
+@pytest.fixture
+def site(serve, tab):
+    """As `serve`, for a test's one server."""
+    return lambda *arguments: serve(*arguments, "--port", tab.port)
+
+
+@pytest.fixture
+def page(tab, site):
+    """Asks for `site` so that it leaves before the server does. What is set through `devtools` ends with the test."""
+    tab.expected, tab.faults, tab.devtools = [], [], tab.context.new_cdp_session(tab)
+    yield tab
+    faults = [fault for fault in tab.faults if not any(words in fault for words in tab.expected)]
+    tab.goto("about:blank")
+    origin = {"origin": f"http://127.0.0.1:{tab.port}", "storageTypes": "local_storage"}
+    tab.devtools.send("Storage.clearDataForOrigin", origin)
+    tab.devtools.detach()
+    tab.context.clear_cookies()
+    tab.context.set_offline(False)
+    tab.set_viewport_size(_SCREEN)
+    assert faults == []
 
 
 @pytest.fixture

@@ -43,15 +43,15 @@ def test_every_metric_is_drawn_as_it_comes_into_sight_and_can_be_found_pinned_an
     assert page.locator(".js-plotly-plot").count() < 40
 
     card(page, "metric:layer29/stat9").get_by_label("Pin to the top").click()
-    expect(page.locator("[data-section=Pinned] h3")).to_have_text("layer29/stat9")
-    page.locator(".picker.add .dash-dropdown").click()
-    page.locator(".dash-dropdown-search").fill("grad_norm")
-    expect(page.get_by_text("No options found")).to_be_visible()
+    expect(page.locator("[data-section=Pinned] h3")).to_have_text(["layer29/stat9"])
+    page.get_by_text("Add a metric").click()
+    page.keyboard.insert_text("grad_norm")
+    expect(page.get_by_text("Nothing to choose")).to_be_visible()
     page.keyboard.press("Escape")
     choose(page, "add", "layer3/stat1")
     expect(page.locator("[data-section=Pinned] h3")).to_have_text(["layer29/stat9", "layer3/stat1"])
     page.get_by_placeholder("Search 304 metrics").fill("LAYER7/ t5")
-    expect(page.locator(".chart h3")).to_have_text("layer7/stat5")
+    expect(page.locator(".chart h3")).to_have_text(["layer7/stat5"])
     drawn(page, "metric:layer7/stat5", "data[0].y[0] == 76")
     with page.expect_download() as download:
         page.get_by_label("Download as PNG").click()

@@ -41,10 +41,7 @@ def test_a_live_update_keeps_the_zoom_and_nothing_is_sent_while_nothing_changes(
     expect(page.locator(".tile").first).to_contain_text("6,001")
     page.wait_for_timeout(1100)
     assert page.evaluate(every_chart_zoomed)
-    statuses = []
-    page.on("response", lambda response: statuses.append(response.status))
-    until(lambda: page.wait_for_timeout(100) or len(statuses) >= 1)
-    assert set(statuses) == {204}
+    assert page.wait_for_event("response").status == 204
     page.get_by_text("Reset zoom").click()
     assert wait_for(page, f"{LOSS}.data[0].x.at(-1) == 6001 && {LOSS}._fullLayout.xaxis.range[1] > 6000")
     # Wall time is the log's own, whatever the browser's zone.
@@ -133,7 +130,7 @@ def test_on_a_phone_a_swipe_scrolls_long_values_wrap_and_the_theme_lasts(page, s
     store.set_facts("llama3-8b-pretrain", {"data": (path_of_data := "/scratch/" + "corpus_" * 30)})
     url = site()
     page.set_viewport_size({"width": 380, "height": 800})
-    phone = page.context.new_cdp_session(page)
+    phone = page.devtools
     phone.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
     for path in ("/compare?run=llama3-8b-pretrain", "/run?run=llama3-8b-pretrain"):
         page.goto(url + path)
