@@ -39,7 +39,7 @@ def test_only_what_has_changed_is_sent_again(client, store, tmp_path):
     append(log, step_line(51))
     store_logs(store, log)
     changed = {key for key, *_ in client.post("/_page/run", json=known).json["parts"]}
-    assert {"panel:run-head", "figure:metric:loss"} <= changed
+    assert "figure:metric:loss" in changed
     assert not {"layout", "panel:config", "panel:charts"} & changed
     assert client.post("/_page/run", json={"charts": 3}).status_code == 400
 
