@@ -29,8 +29,11 @@ def table(heads: Sequence[Node], rows: Iterable[Sequence[Node]], kind: str = "")
     whole = Markup(f"<table><thead>{line('th', heads)}</thead><tbody>{lines}</tbody></table>")
     if len(body) <= _ROWS_IN_SIGHT:
         return html.Div(whole, className=f"scrolls {kind}")
-    unfold = html.Button(f"Show all {len(body):,} rows", className="unfold")
-    return html.Div([html.Div(whole, className=f"scrolls {kind}"), unfold], className="long")
+    return long(html.Div(whole, className=f"scrolls {kind}"), f"{len(body):,} rows")
+
+
+def long(box: Node, count: str) -> Node:
+    return html.Div([box, html.Button(f"Show all {count}", className="unfold")], className="long")
 
 
 def pill(status: str, *, calm: bool = False) -> Node:

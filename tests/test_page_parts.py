@@ -100,3 +100,11 @@ def test_names_sort_by_their_numbers_and_a_folder_holds_two_runs_or_more():
         "b/c",
         "",
     ]
+
+
+def test_a_run_that_diverged_does_not_flatten_the_others_and_is_named(client, store, tmp_path):
+    store_logs(store, write(tmp_path / "good.log", header() + steps(1, 20)))
+    store_logs(store, write(tmp_path / "wild.log", header(lr=1) + steps(1, 5, loss=7) + steps(6, 20, loss=1e9)))
+    linear, log = (parts(client, "compare", {"run": "*", "log": it})["figure:metric:loss"] for it in "01")
+    assert linear["layout"]["yaxis"]["range"][1] < 9 and linear["notes"] == ["Off the scale: wild."]
+    assert log["layout"]["yaxis"]["range"][1] > 9 and not log["notes"]

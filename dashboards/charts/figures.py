@@ -30,6 +30,7 @@ METRIC, DIFFERENCE = "metric:", "difference"  # a chart's id is one of these, th
 _THROUGHPUTS = ("tokens_per_s", "samples_per_s", "tokens_per_s_per_gpu", "samples_per_s_per_gpu")
 _AXIS_NOUNS = {"tokens": "token count", "samples": "sample count", "elapsed": "clock or step time", "wall": "clock"}
 _POINTS, _FEWEST_POINTS, _MOST_BRANCHES = 1600, 120, 40
+_MAY_EXPLODE = ("loss", "eval_loss", "grad_norm", DIFFERENCE)
 _FIRST_CHARTS = 6
 _RED, _GREY = Pen("#d5482f"), Pen(frame.INK)
 
@@ -181,7 +182,10 @@ class Charts:
     def _finished(self, sketch: Sketch, metric: str, caption: str, *, has_marks: bool = False) -> Figure:
         if not sketch.traces:
             return empty(" ".join(sketch.notes) or "No step that stands has this.")
-        values, is_log = np.concatenate(sketch.fit), self.view.log and metric != DIFFERENCE
+        is_log = self.view.log and metric != DIFFERENCE
+        if metric in _MAY_EXPLODE and not is_log:
+            sketch.leave_out_the_diverged()
+        values = np.concatenate([values for _, values in sketch.fit])
         y_range = frame.fitted(values, log=is_log, least_room=0.03 * (metric in DERIVABLE))
         if is_log and (values <= 0).any():
             sketch.notes.append("A log scale cannot show the values of 0 and below.")

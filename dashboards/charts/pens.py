@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from dash import html
 
-from dashboards.widgets import Node, data
+from dashboards.widgets import Node, data, long
 
 # Okabe and Ito's colours and two of Tol's, then more hues. All are of middling lightness, to serve both themes.
 COLOURS = ("#2b83d6", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8f77d8", "#999933")
 _MORE_COLOURS = ("#d6336c", "#74c043", "#a0703c", "#7d8696")
+_KEYS_IN_SIGHT = 20
 _DASHES = ("solid", "dash", "dot", "dashdot")
 
 
@@ -39,4 +40,7 @@ def key(name: str, pen: Pen, label: Node = None) -> Node:
 
 
 def legend(chosen: Mapping[str, Pen]) -> Node:
-    return html.Div([key(name, pen) for name, pen in chosen.items()], className="keys legend")
+    keys = [key(name, pen) for name, pen in chosen.items()]
+    if len(keys) <= _KEYS_IN_SIGHT:
+        return html.Div(keys, className="keys")
+    return long(html.Div(keys, className="keys scrolls"), f"{len(keys):,} names")

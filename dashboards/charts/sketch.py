@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from html import escape
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ from dashboards.charts.pens import Pen
 from dashboards.view import View
 from hub.analysis.across import Band
 from hub.analysis.series import Curve, smooth, thin
+from hub.words import spell
 from parsers.model.schema import Array
 
 Trace = dict[str, Any]
 _FEW_POINTS = 40  # so few get a dot each
 _MOST_CROSSES = 40
+_DIVERGED = 10  # times the median run's peak
+_HIGHEST_USUAL_LOSS = 20
 
 
 def _listed(values: Array) -> list[float | None]:
@@ -33,7 +37,7 @@ class Sketch:
     most: int  # points in a line
     traces: list[Trace] = field(default_factory=list)
     crosses: list[Trace] = field(default_factory=list)  # on an axis of their own, at the top
-    fit: list[Array] = field(default_factory=list)  # the values that the y axis must hold
+    fit: list[tuple[str, Array]] = field(default_factory=list)  # each line's values that the y axis should hold
     notes: list[str] = field(default_factory=list)
 
     def _picks(self, curve: Curve, most: int) -> Array:
@@ -46,7 +50,8 @@ class Sketch:
     def line(self, curve: Curve, name: str, pen: Pen, *, cold: set[int] | None = None, **style: Any) -> None:
         """The y axis need not hold the rows in `cold`."""
         shown = curve.take(self._picks(curve, self.most))
-        self.fit.append(frame.in_sight(curve.take(~np.isin(curve.rows, list(cold))) if cold else shown, self.view))
+        warm = curve.take(~np.isin(curve.rows, list(cold))) if cold else shown
+        self.fit.append((name, frame.in_sight(warm, self.view)))
         self.traces.append(
             {
                 "type": "scatter",
@@ -63,6 +68,18 @@ class Sketch:
             }
             | style
         )
+
+    def leave_out_the_diverged(self) -> None:
+        """One run whose loss has exploded would flatten all the others."""
+        peaks: dict[str, float] = {}
+        for name, values in self.fit:
+            if np.isfinite(values).any():
+                peaks[name] = max(peaks.get(name, 0), float(values[np.isfinite(values)].max()))
+        bound = max(_DIVERGED * median_low(peaks.values() or [0]), _HIGHEST_USUAL_LOSS)
+        if diverged := [name for name, peak in peaks.items() if peak > bound]:
+            top = max(peak for peak in peaks.values() if peak <= bound)
+            self.fit = [(name, values[values <= top]) for name, values in self.fit]
+            self.notes.append(f"Off the scale: {spell.some(diverged)}.")
 
     def smoothed_line(self, curve: Curve, smoothed: Array, name: str, pen: Pen, cold: set[int] | None) -> None:
         self.line(curve, name, pen, cold=cold, opacity=0.22)
@@ -106,7 +123,7 @@ class Sketch:
         self.line(curve, name, pen, meta={"line": name}, hovertemplate=hover)
         if (known := np.isfinite(middle)).any() and reach.any():
             x, above, below = x[known], (middle + reach)[known], (middle - reach)[known]
-            self.fit += [frame.in_sight(Curve(x, edge, x), self.view) for edge in (above, below)]
+            self.fit += [(name, frame.in_sight(Curve(x, edge, x), self.view)) for edge in (above, below)]
             self.traces.append(
                 {
                     "type": "scatter",

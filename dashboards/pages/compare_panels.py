@@ -30,7 +30,7 @@ def _ranking_head(comparison: Comparison, head: str, sort: str) -> Node:
         return html.Button(head, className="ranks", **data(sort=sort))
     arrow = "↑" if is_ascending(comparison.sort, comparison.runs[0]) else "↓"
     reverse = f"-{sort}" if sort == comparison.sort else sort
-    return html.Button(f"{head} {arrow}", className="ranks chosen", **data(sort=reverse))
+    return html.Button(f"{head}\N{NO-BREAK SPACE}{arrow}", className="ranks chosen", **data(sort=reverse))
 
 
 def ranking(comparison: Comparison, pens: Mapping[str, Pen], *, links: bool = False) -> list[Node]:

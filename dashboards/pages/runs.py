@@ -4,7 +4,6 @@ import os
 from collections import Counter
 
 import dash_ag_grid as ag
-import numpy as np
 from dash import dcc, html
 
 from dashboards.charts.figures import Charts
@@ -16,8 +15,6 @@ from dashboards.pages.run_rows import column_choices, column_title, is_urgent, r
 from dashboards.state import State
 from dashboards.visit import Content, Offer, Visit
 from dashboards.widgets import Node, card, control, notes, picker
-from hub.analysis.columns import median
-from hub.words import spell
 
 _CHARTED_UNASKED = len(COLOURS)
 _LIVE = ("running", "stalled")
@@ -76,16 +73,11 @@ def content(visit: Visit) -> Content:
 def _unasked(hub: State, listed: tuple[str, ...]) -> Choice:
     """With no run ticked, the first that the list shows."""
     briefs = [brief for name in listed if (brief := hub.catalogue.known(name)) and brief.run.last_step is not None]
-    losses = {brief.run.name: abs(brief.latest["loss"] or 0) for brief in briefs}
-    usual = median(np.array([loss for loss in losses.values() if loss], float)) or 0
-    diverged = [name for name, loss in losses.items() if np.inf > loss > max(10 * usual, 20)]
-    choice = Choice([brief for brief in briefs if brief.run.name not in diverged][:_CHARTED_UNASKED])
+    choice = Choice(briefs[:_CHARTED_UNASKED])
     if len(choice.briefs) < len(listed):
         choice.notes.append(
             f"Charted: the first {len(choice.briefs)} listed runs that have steps. Tick runs to choose."
         )
-    if diverged:
-        choice.notes.append(f"Left out, since their loss would flatten the others': {spell.some(diverged)}.")
     return choice
 
 

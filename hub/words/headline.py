@@ -54,7 +54,7 @@ def _leading(summary: Summary, role: str, metric: str) -> Iterator[Headline]:
             name = f"Best {role.replace('_', ' ')}"
             yield Headline(name, spell.number(score.best), f"at step {spell.whole(score.best_step)}{since}")
         else:
-            yield Headline(ROLE_TITLES[role], spell.number(score.last), metric)
+            yield Headline(ROLE_TITLES[role], spell.number(score.last), "" if metric == role else metric)
 
 
 def _others(summary: Summary) -> Iterator[Headline]:

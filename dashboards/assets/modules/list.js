@@ -123,7 +123,7 @@ appeared("#runs-grid .ag-root").then(async () => {
   api.addEventListener("gridSizeChanged", () => sent.order && showColumns());
   onChange((keys) => {
     if (!sent.order) return;
-    if (keys.includes("sort")) showColumns();
+    if (keys.includes("sort") || keys.includes("q")) showColumns();
     api.onFilterChanged();
   });
   showRows();

@@ -1,7 +1,7 @@
 // The list's columns and cells. Text from logs only ever becomes a text node.
 
 import { onChange, prefix, toggle } from "./address.js";
-import { abbreviated, groupTitle, isFolded, isOpen, list, shownName, tick, ticked } from "./list_rows.js";
+import { abbreviated, groupTitle, isFolded, isOpen, list, searched, shownName, tick, ticked } from "./list_rows.js";
 
 const h = (...parts) => React.createElement(...parts);
 const natural = new Intl.Collator("en", { numeric: true }).compare;
@@ -123,7 +123,7 @@ const ROOM = { loss: 50 }; // beside the text
 
 /** Each column is as wide as its texts, and one that has none is left out. */
 export function columns(added, width) {
-  const { runs } = list;
+  const runs = searched();
   // Rounded up and with all digits alike, so that a live run does not make its column twitch.
   const fitted = (title, texts, room = 0) => {
     const widths = [...new Set(texts.map((text) => text.replace(/\d/g, "0")))].map((text) => widthOf(text) + room);

@@ -52,10 +52,19 @@ function matches(run, words) {
   });
 }
 
+const searchedWords = () => (query().get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+
+/** The runs that the columns are fitted to: those that the words find, with the jobs of their chains. */
+export function searched() {
+  const words = searchedWords();
+  const found = new Set(list.runs.filter((run) => matches(run, words)).map((run) => run.name));
+  return found.size ? list.runs.filter((run) => found.has(run.name) || found.has(run.chain)) : list.runs;
+}
+
 /** The grid has sorted its rows and applied its column filters. This searches and groups them, and folds chains. */
 export function arrange(nodes) {
   const asked = query();
-  const words = (asked.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  const words = searchedWords();
   const ticks = new Set(ticked());
   const rows = nodes.filter(({ data }) => !("group" in data) && (!data.hidden || asked.has("hidden") || ticks.has(data.name)));
   const passing = new Set(rows.filter(({ data }) => !data.chain && matches(data, words)).map(({ data }) => data.name));
