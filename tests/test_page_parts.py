@@ -92,7 +92,7 @@ def test_curves_are_compared_at_equal_x_and_only_where_both_reach():
 
 def test_names_sort_by_their_numbers_and_a_folder_holds_two_runs_or_more():
     names = ["lr-2e-05", "lr-0.0002", "lr-0.001", "Run-9", "run-10", "v1.9", "v1.10"]
-    assert sorted(reversed(names), key=name_order) == names
+    assert sorted(names[::-1], key=name_order) == names
     assert list(folders(["a/x/train", "a/y/train", "b/c/1", "b/c/2", "d/only"]).values()) == [
         "a",
         "a",
