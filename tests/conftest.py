@@ -11,15 +11,23 @@ from urllib.parse import urlencode
 import fork_servers
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 from support import TRAINHUB, free_port, get_json, read, start_process, write
 
 from hub.store.folder import Store
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
 gc.set_threshold(50_000)  # as the command line does
+
+
+def pytest_configure(config):
+    """A property test's examples depend on that test alone, or on `--hypothesis-seed`."""
+    is_fixed = config.getoption("--hypothesis-seed") is None
+    settings.register_profile(
+        "seeded", derandomize=is_fixed, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    settings.load_profile("seeded")
+    # Hypothesis also draws the literals of whichever of our modules are imported, and has no setting against that.
+    mock.patch.object(providers, "_get_local_constants", providers.Constants).start()
 
 
 @pytest.hookimpl(optionalhook=True)

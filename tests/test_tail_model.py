@@ -4,6 +4,7 @@ Meanwhile clocks jump, and file handles go stale.
 """
 
 import contextlib
+import math
 import os
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ from unittest import mock
 import pandas as pd
 import pytest
 from faults import stale_at
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from support import append, header, step_line
@@ -63,7 +64,9 @@ class Sidecar(RuleBasedStateMachine):
         self.follower, self.step, self.serial, self.attempt, self.rotations = None, 0, 0, 1, 0
         self.model, self.torn = [], None
         self.checked = None  # the store's files, and the losses that were read from them
-        self.file_clock, self.is_set_back = 0, False  # the first is seconds ahead of ours
+        self.file_clock = 0  # seconds ahead of ours
+        self.overwritten = -math.inf  # the latest time of a file that a re-run has replaced
+        self.is_rerun_unseen = False
 
     def next_line(self):
         self.step, self.serial = self.step + 1, self.serial + 1
@@ -118,6 +121,7 @@ class Sidecar(RuleBasedStateMachine):
         self.current().poll()
         self.current().commit()
         assert self.stored() == self.model
+        self.is_rerun_unseen = False
 
     @rule()
     def read_without_committing(self):
@@ -129,13 +133,17 @@ class Sidecar(RuleBasedStateMachine):
         # The sidecar must have known the file at some time, or nothing leads it to the rotated one.
         if "train" not in self.store:
             self.catch_up()
+        # Nothing tells a re-run from an old file, if it is rotated unseen and is dated before what it replaced.
+        if self.is_rerun_unseen and self.log.stat().st_mtime <= self.overwritten:
+            self.catch_up()
         for number in range(self.rotations, 0, -1):
             os.rename(f"{self.log}.{number}", f"{self.log}.{number + 1}")
         self.rotations += 1
         (shutil.copy if copy else os.rename)(self.log, f"{self.log}.1")
-        if copy and self.file_clock > 0:  # or the copy would look as if the clock had been set back
+        if copy:
             self.stamp(f"{self.log}.1")
         self.log.write_text("")
+        self.stamp(self.log)
 
     @precondition(lambda self: self.step)
     @rule(count=st.sampled_from([1, 40]), delete=st.booleans())
@@ -143,13 +151,14 @@ class Sidecar(RuleBasedStateMachine):
         """Through tee, or on a reused inode. What is overwritten unread is lost, so all is read first."""
         self.mend()
         self.catch_up()
+        if self.log.stat().st_size:
+            self.overwritten = max(self.overwritten, self.log.stat().st_mtime)
+            self.is_rerun_unseen = True
         if delete:
             self.log.unlink()
         self.log.write_text(header())
         self.step, self.attempt = 0, self.attempt + 1
         self.write(count)
-        if self.is_set_back:  # if it were rotated unseen, nothing would tell it from an old file
-            self.catch_up()
 
     @rule(stage=st.integers(0, 16), finishing=st.booleans())
     def crash(self, stage, finishing):
@@ -166,10 +175,6 @@ class Sidecar(RuleBasedStateMachine):
 
     @rule(seconds=st.sampled_from([-3600, -180, 0, 180]))
     def set_the_file_servers_clock(self, seconds):
-        if seconds < self.file_clock:
-            self.is_set_back = True
-            if self.attempt > 1:  # see `rerun`
-                self.catch_up()
         self.file_clock = seconds
 
     @rule(seconds=st.sampled_from([-3600, 3600]))
@@ -211,7 +216,11 @@ class Sidecar(RuleBasedStateMachine):
 
 
 TestSidecar = Sidecar.TestCase
-TestSidecar.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 50)), stateful_step_count=25)
+TestSidecar.settings = settings(
+    max_examples=int(os.environ.get("EXAMPLES", 50)),
+    stateful_step_count=25,
+    phases=[Phase.generate, Phase.shrink] if os.environ.get("SHRINK") else [Phase.generate],  # that takes minutes
+)
 
 
 @pytest.mark.parametrize(
@@ -223,6 +232,14 @@ TestSidecar.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 50))
         lambda s: (s.catch_up(), s.write(3), s.rerun(1, False), s.rotate(True)),
         lambda s: (s.rotate(False), s.set_the_file_servers_clock(-3600), s.rotate(False)),
         lambda s: (s.set_the_file_servers_clock(180), s.write(3), s.rerun(1, False), s.rotate(True)),
+        lambda s: (
+            (s.write(3), s.rerun(1, False), s.rotate(True), s.catch_up()),
+            (s.set_the_file_servers_clock(-3600), s.rotate(False)),
+        ),
+        lambda s: (
+            (s.write(3), s.rerun(1, False), s.rotate(True)),
+            (s.set_the_file_servers_clock(-3600), s.rotate(False)),
+        ),
     ],
     ids=[
         "two rotations",
@@ -231,6 +248,8 @@ TestSidecar.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 50))
         "short re-run that starts alike",
         "clock set back",
         "re-run copied under a clock that is ahead",
+        "clock set back after a re-run was rotated",
+        "clock set back after a re-run was rotated unread",
     ],
 )
 def test_files_that_come_and_go_between_polls(story):

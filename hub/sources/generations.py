@@ -6,12 +6,14 @@ import os
 from collections.abc import Callable
 
 from hub.sources.chunks import continues, is_copy, is_earlier_copy
-from hub.sources.families import classify, rotations
+from hub.sources.families import LogPath, classify, rotations
 from hub.sources.streams import Result, Stream, peek
 from hub.store.files import fresh_status
 from hub.store.manifest import Source
 from hub.store.stale import looks_again
 from parsers.model.records import Steps
+
+_ROOM = 16  # files come oldest first, so one that goes between two others takes only this fraction of the gap
 
 
 def at_path(sources: list[Source], path: str) -> Source | None:
@@ -40,11 +42,12 @@ def hiding_places(source: Source) -> list[str]:
     """Where the rest of a source may be, now that its path holds something else; and files written since."""
     places, folder, is_found = [], os.path.dirname(source.path), False
     for path in sorted(rotations(source.path), key=lambda path: classify(path).order):
-        # From the source on, the names decide: the clock may have been set back meanwhile.
+        # From the source or the first newer file on, the names decide: the clock may have been set back meanwhile.
         is_found = is_found or bool(source.cursor.offset and holds(path, source))
         with contextlib.suppress(OSError):
-            if is_found or fresh_status(path).st_mtime >= source.modified - 1:
-                places.append(path)
+            is_found = is_found or fresh_status(path).st_mtime >= source.modified - 1
+        if is_found:
+            places.append(path)
     with contextlib.suppress(OSError):
         # Renamed to anything else: the inode is a hint, and the content must agree.
         for path in _with_inode(folder, source.inode) if source.cursor.offset else ():
@@ -84,17 +87,42 @@ def repeats_a_source(sources: list[Source], path: str, stream: Stream) -> bool:
 
 
 def new_source(sources: list[Source], path: str, stream: Stream) -> Source:
-    log_path, born = classify(path), stream.status.st_mtime
-    # A stream is ordered by `born`: later than the files that its name puts before it, whatever their times say.
-    others = [other for other in sources if other.stream == log_path.stream]
-    in_place = (other for other in others if other.present and classify(other.path).stream == log_path.stream)
-    later = [other for other in in_place if classify(other.path).order > log_path.order]
-    later = [other for other in later if other.modified > born or is_on_disk(other)]  # not one that was overwritten
-    before = min((other.born for other in later), default=math.inf)
-    after = max((other.born for other in others if other not in later), default=min(born, before) - 2)
-    born = max(born, after + 0.001)
-    born = born if born < before else (after + before) / 2
+    log_path, modified = classify(path), stream.status.st_mtime
+    after, before = _gap([other for other in sources if other.stream == log_path.stream], log_path, modified)
+    after = min(modified, before) - 2 if after is None else after
+    born = max(modified, after + 0.001)
+    born = born if born < before else after + (before - after) / _ROOM
     return Source(max((source.id for source in sources), default=0) + 1, path, log_path.stream, born, log_path.launch)
+
+
+def _gap(others: list[Source], new: LogPath, modified: float) -> tuple[float | None, float]:
+    """A stream is ordered by `born`. These are the values between which a new file belongs.
+
+    Names decide, since the clock may have been set back. Times only place it among files that are gone.
+    """
+    earlier, later = [], []
+    for other in others:
+        if not _is_named_after(other.path, new):
+            earlier.append(other.born)
+        elif place := _whereabouts(other):
+            (later if _is_named_after(place, new) else earlier).append(other.born)
+        elif other.modified <= modified:
+            earlier.append(other.born)
+    limit = min(later, default=math.inf)
+    after = max((born for born in earlier if born < limit), default=None)
+    return after, min((other.born for other in others if after is None or other.born > after), default=math.inf)
+
+
+def _is_named_after(path: str, other: LogPath) -> bool:
+    return classify(path).stream == other.stream and classify(path).order > other.order
+
+
+def _whereabouts(source: Source) -> str | None:
+    """The file that holds a source now: it may have been rotated since we last looked."""
+    if is_on_disk(source):
+        return source.path
+    places = rotations(source.path) if source.present and source.cursor.offset else []
+    return next((path for path in places if holds(path, source)), None)
 
 
 def begun_by(sources: list[Source], stream: Stream) -> Source | None:
