@@ -17,8 +17,8 @@ import pytest
 from faults import stale_at
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
-from support import append, header, step_line
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from support import append, header, step_line, steps, store_logs, write
 
 from hub.errors import StoreUnwritable
 from hub.ingest.follower import Follower
@@ -66,7 +66,7 @@ class Sidecar(RuleBasedStateMachine):
         self.checked = None  # the store's files, and the losses that were read from them
         self.file_clock = 0  # seconds ahead of ours
         self.overwritten = -math.inf  # the latest time of a file that a re-run has replaced
-        self.is_rerun_unseen = False
+        self.is_rerun_unseen, self.is_dated = False, False
 
     def next_line(self):
         self.step, self.serial = self.step + 1, self.serial + 1
@@ -102,6 +102,10 @@ class Sidecar(RuleBasedStateMachine):
         rows = self.store.run("train").rows(["attempt", "step", "loss"], superseded=True)
         return [(row["attempt"], row["step"], row["loss"]) for row in rows.to_pylist()]
 
+    @initialize(dated=st.booleans())
+    def name_rotated_files(self, dated):
+        self.is_dated = dated
+
     @rule(count=st.sampled_from([1, 2, 15]))
     def write(self, count):
         self.mend()
@@ -136,12 +140,13 @@ class Sidecar(RuleBasedStateMachine):
         # Nothing tells a re-run from an old file, if it is rotated unseen and is dated before what it replaced.
         if self.is_rerun_unseen and self.log.stat().st_mtime <= self.overwritten:
             self.catch_up()
-        for number in range(self.rotations, 0, -1):
+        for number in () if self.is_dated else range(self.rotations, 0, -1):
             os.rename(f"{self.log}.{number}", f"{self.log}.{number + 1}")
         self.rotations += 1
-        (shutil.copy if copy else os.rename)(self.log, f"{self.log}.1")
+        rotated = f"{self.log}-202603{self.rotations:02}" if self.is_dated else f"{self.log}.1"
+        (shutil.copy if copy else os.rename)(self.log, rotated)
         if copy:
-            self.stamp(f"{self.log}.1")
+            self.stamp(rotated)
         self.log.write_text("")
         self.stamp(self.log)
 
@@ -240,6 +245,12 @@ TestSidecar.settings = settings(
             (s.write(3), s.rerun(1, False), s.rotate(True)),
             (s.set_the_file_servers_clock(-3600), s.rotate(False)),
         ),
+        lambda s: (
+            (s.catch_up(), s.write(3), s.rerun(1, False), s.rotate(False)),
+            (s.set_the_file_servers_clock(-3600), s.rerun(1, False), s.rotate(False)),
+        ),
+        lambda s: (s.name_rotated_files(True), s.rotate(False), s.stop_cleanly(), s.rotate(False)),
+        lambda s: (s.name_rotated_files(True), s.rotate(False), s.tear(1), s.catch_up(), s.rotate(False)),
     ],
     ids=[
         "two rotations",
@@ -250,6 +261,9 @@ TestSidecar.settings = settings(
         "re-run copied under a clock that is ahead",
         "clock set back after a re-run was rotated",
         "clock set back after a re-run was rotated unread",
+        "re-run that starts alike after the clock was set back",
+        "dated, and empty when last seen",
+        "dated, with no whole line",
     ],
 )
 def test_files_that_come_and_go_between_polls(story):
@@ -259,3 +273,16 @@ def test_files_that_come_and_go_between_polls(story):
     sidecar.current().commit()
     assert sidecar.stored() == sidecar.model
     sidecar.teardown()
+
+
+@pytest.mark.parametrize("age_s", [3600, -3600], ids=["older", "dated later"])
+def test_an_old_file_that_is_given_late_goes_before_the_rotated_one(work, store, age_s):
+    log = write(work / "train.log", steps(3, 4))
+    store_logs(store, log)
+    log.rename(work / "train.log.1")
+    for first in (5, 7):  # the second overwrites the first
+        store_logs(store, write(log, steps(first, first + 1)))
+    old = write(work / "train.log.2", header() + steps(1, 2))
+    os.utime(old, (time.time() - age_s,) * 2)
+    rows = store_logs(store, old, log).rows(["attempt", "step"], superseded=True)
+    assert rows.to_pydict() == {"attempt": [1] * 8, "step": list(range(1, 9))}

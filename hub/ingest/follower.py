@@ -119,8 +119,8 @@ class Follower(RunDraft):
             self._read_path(path, budget)
         except OSError as error:
             self._seen.pop(path, None)
-            if path not in self.trouble and (source := generations.at_path(self.sources, path)):
-                self._look_for(source, budget)
+            if path not in self.trouble:
+                self._read_rotated(path, generations.at_path(self.sources, path), budget)
             # Trainers remove their old checkpoints.
             is_passing = (os.path.islink(path) and not self.job.explicit) or classify(path).sort == STATE
             is_no_news = isinstance(error, FileNotFoundError) and (is_passing or self.attached)
@@ -148,11 +148,12 @@ class Follower(RunDraft):
     def _identify(self, path: str, stream: Stream, budget: int | None) -> Reading | None:
         source = generations.at_path(self.sources, path)
         if source and continues(stream, source.cursor):
-            return self.readings[source.id]
+            if not source.cursor.offset:  # any file continues one of which no line was read
+                self._read_rotated(path, None, budget)
+            return self.readings[source.id] if source.cursor.offset or not self.behind else None
         if source and source.fills and self._awaits_survey(source):
             return None
-        if source:
-            self._look_for(source, budget)
+        self._read_rotated(path, source, budget)
         if self.behind or (path in self.copies and copies.is_repeat(path, self.copies[path])):
             return None
         self.copies.pop(path, None)
@@ -189,13 +190,14 @@ class Follower(RunDraft):
         self._seen.pop(source.path, None)
         return not is_ours
 
-    def _look_for(self, source: Source, budget: int | None) -> None:
-        """Drain a rotated file before its successor is read."""
-        former = source.path  # it changes once the source is found
-        for path in sorted(generations.hiding_places(source), key=lambda path: classify(path).order):
-            if classify(path).order < classify(former).order or not classify(path).rotated or path.startswith(former):
-                self._extra_paths.add(path)
-                self._poll_path(path, budget)
+    def _read_rotated(self, path: str, source: Source | None, budget: int | None) -> None:
+        """Drain rotated files before their successor is read. `source` is the one that has left `path`."""
+        places = generations.hiding_places(source) if source else []
+        places += generations.rotated_since(self.sources, path, self.job.paths)
+        for place in sorted(dict.fromkeys(places), key=lambda place: classify(place).order):
+            if classify(place).order < classify(path).order or not classify(place).rotated or place.startswith(path):
+                self._extra_paths.add(place)
+                self._poll_path(place, budget)
 
     def _before(self, source: Source) -> Reading | None:
         """The reading of the file that came before this one in its stream."""

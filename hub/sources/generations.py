@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 from hub.sources.chunks import continues, is_copy, is_earlier_copy
-from hub.sources.families import LogPath, classify, rotations
+from hub.sources.families import classify, rotations
 from hub.sources.streams import Result, Stream, peek
 from hub.store.files import fresh_status
 from hub.store.manifest import Source
@@ -55,6 +55,15 @@ def hiding_places(source: Source) -> list[str]:
     return places
 
 
+def rotated_since(sources: list[Source], path: str, given: list[str]) -> list[str]:
+    """The files that follow the last one into which a log was traced: it may have come and gone between two looks."""
+    rotated = (source for source in sources if classify(source.path).rotated and _comes_before(source.path, path))
+    last = max(rotated, key=lambda source: source.born, default=None)
+    if classify(path).rotated or not last or last.path in given:
+        return []
+    return [other for other in rotations(path) if _comes_before(last.path, other)]
+
+
 @looks_again
 def _with_inode(folder: str, inode: int) -> list[str]:
     with os.scandir(folder) as entries:
@@ -82,30 +91,32 @@ def repeats_a_source(sources: list[Source], path: str, stream: Stream) -> bool:
             if is_same or (source.cursor.offset and continues(stream, source.cursor)):
                 return True
         elif source.cursor.offset and is_earlier_copy(stream, source.cursor, source.modified):
-            return True
+            # A copy lies before what was written later. Behind that it is a re-run, whatever its time says.
+            if not any(other.born > source.born and _comes_before(other.path, path) for other in sources):
+                return True
     return False
 
 
 def new_source(sources: list[Source], path: str, stream: Stream) -> Source:
     log_path, modified = classify(path), stream.status.st_mtime
-    after, before = _gap([other for other in sources if other.stream == log_path.stream], log_path, modified)
+    after, before = _gap([other for other in sources if other.stream == log_path.stream], path, modified)
     after = min(modified, before) - 2 if after is None else after
     born = max(modified, after + 0.001)
     born = born if born < before else after + (before - after) / _ROOM
     return Source(max((source.id for source in sources), default=0) + 1, path, log_path.stream, born, log_path.launch)
 
 
-def _gap(others: list[Source], new: LogPath, modified: float) -> tuple[float | None, float]:
+def _gap(others: list[Source], path: str, modified: float) -> tuple[float | None, float]:
     """A stream is ordered by `born`. These are the values between which a new file belongs.
 
     Names decide, since the clock may have been set back. Times only place it among files that are gone.
     """
     earlier, later = [], []
     for other in others:
-        if not _is_named_after(other.path, new):
+        if not _comes_before(path, other.path):
             earlier.append(other.born)
         elif place := _whereabouts(other):
-            (later if _is_named_after(place, new) else earlier).append(other.born)
+            (later if _comes_before(path, place) else earlier).append(other.born)
         elif other.modified <= modified:
             earlier.append(other.born)
     limit = min(later, default=math.inf)
@@ -113,8 +124,9 @@ def _gap(others: list[Source], new: LogPath, modified: float) -> tuple[float | N
     return after, min((other.born for other in others if after is None or other.born > after), default=math.inf)
 
 
-def _is_named_after(path: str, other: LogPath) -> bool:
-    return classify(path).stream == other.stream and classify(path).order > other.order
+def _comes_before(path: str, other: str) -> bool:
+    """Going by the names of two files of one stream."""
+    return classify(path).stream == classify(other).stream and classify(path).order < classify(other).order
 
 
 def _whereabouts(source: Source) -> str | None:
