@@ -91,8 +91,9 @@ def repeats_a_source(sources: list[Source], path: str, stream: Stream) -> bool:
             if is_same or (source.cursor.offset and continues(stream, source.cursor)):
                 return True
         elif source.cursor.offset and is_earlier_copy(stream, source.cursor, source.modified):
-            # A copy lies before what was written later. Behind that it is a re-run, whatever its time says.
-            if not any(other.born > source.born and _comes_before(other.path, path) for other in sources):
+            # A copy lies before what was written later. A file that lies after it is a re-run, whatever its time says.
+            later = (other for other in sources if other.born > source.born)
+            if not any(_comes_before(other.path, path) for other in later):
                 return True
     return False
 
