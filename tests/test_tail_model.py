@@ -142,7 +142,7 @@ class Sidecar(RuleBasedStateMachine):
             self.catch_up()
         for number in () if self.is_dated else range(self.rotations, 0, -1):
             os.rename(f"{self.log}.{number}", f"{self.log}.{number + 1}")
-        self.rotations += 1
+        self.rotations, self.is_rerun_unseen = self.rotations + 1, False
         rotated = f"{self.log}-202603{self.rotations:02}" if self.is_dated else f"{self.log}.1"
         (shutil.copy if copy else os.rename)(self.log, rotated)
         if copy:
