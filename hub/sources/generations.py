@@ -112,7 +112,8 @@ def _gap(others: list[Source], path: str, modified: float) -> tuple[float | None
 
     Names decide, since the clock may have been set back. Times only place it among files that are gone.
     """
-    earlier, later = [], []
+    earlier: list[float] = []
+    later: list[float] = []
     for other in others:
         if not _comes_before(path, other.path):
             earlier.append(other.born)
