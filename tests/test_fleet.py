@@ -10,11 +10,12 @@ from support import START, append, header, step_line, steps, write
 from typer.testing import CliRunner
 
 import trainhub
+from dashboards.markup import to_html
 from dashboards.pages import fleet as page
-from dashboards.report import to_html
 from dashboards.server import create_app
 from dashboards.state import State
 from dashboards.view import View
+from dashboards.visit import Visit
 from hub.analysis import ledger
 from hub.analysis.period import Period
 from hub.errors import HubError, StoreUnwritable
@@ -298,11 +299,11 @@ def test_the_page_reads_again_only_what_has_changed(chain, store, work, monkeypa
     ingested(store, log := write(work / "other.log", header() + steps(1, 5, loss=9)))
     monkeypatch.setattr(ledger, "_SHARE_OF_THE_TIME", 0)
     state, read, account_of = State(store), [], ledger.account_of
-    news = page.news(state, View())
+    news = page.news(Visit(state, View()))
     monkeypatch.setattr(ledger, "account_of", lambda name, *a, **k: read.append(name) or account_of(name, *a, **k))
     assert "--exclude=n7" in to_html(page.panels(state, View()))
-    assert (page.news(state, View()), read) == (news, [])
+    assert (page.news(Visit(state, View())), read) == (news, [])
     append(log, steps(6, 9, loss=9))
     ingested(store, log)
-    assert page.news(state, View()) != news and read == ["other"]
+    assert page.news(Visit(state, View())) != news and read == ["other"]
     assert "soon is not a time" in to_html(page.panels(state, View(since="soon")))

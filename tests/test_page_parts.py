@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import pairwise
 from urllib.parse import urlencode
 
 import numpy as np
@@ -92,14 +93,9 @@ def test_curves_are_compared_at_equal_x_and_only_where_both_reach():
 
 def test_names_sort_by_their_numbers_and_a_folder_holds_two_runs_or_more():
     names = ["lr-2e-05", "lr-0.0002", "lr-0.001", "Run-9", "run-10", "v1.9", "v1.10"]
-    assert sorted(names[::-1], key=name_order) == names
-    assert list(folders(["a/x/train", "a/y/train", "b/c/1", "b/c/2", "d/only"]).values()) == [
-        "a",
-        "a",
-        "b/c",
-        "b/c",
-        "",
-    ]
+    assert all(name_order(first) < name_order(second) for first, second in pairwise(names))
+    homes = {"a/x/train": "a", "a/y/train": "a", "b/c/1": "b/c", "b/c/2": "b/c", "d/only": ""}
+    assert folders(list(homes)) == homes
 
 
 def test_a_run_that_diverged_does_not_flatten_the_others_and_is_named(client, store, tmp_path):
