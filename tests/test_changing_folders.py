@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import os
 import shutil
 import time
 from datetime import timedelta
@@ -28,6 +29,7 @@ from support import (
 )
 
 from hub.analysis.catalogue import Catalogue
+from hub.ingest import survey
 from hub.store.folder import Store
 
 
@@ -186,9 +188,33 @@ def test_a_second_sidecar_hands_the_folder_to_the_one_that_has_the_console(work,
     events(work / "out" / "runs" / "Mar01_10-00-00_host", 0, 5, 50)
     spawn(*TRAINHUB, "watch", work / "out")
     until(lambda: has_step(store, "out", 50))
-    spawn(*TRAINHUB, "watch", write(work / "train.log", console(5, 50)), *options)
+    log = write(work / "train.log", console(5, 50))
+    os.utime(log, (time.time() - 5,) * 2)  # or its lines could get today's times, and the event file has old ones
+    spawn(*TRAINHUB, "watch", log, *options)
     until(lambda: store.names() == ["train"] and len(store.run("train").manifest.sources) == 2)
     assert losses(store.run("train")) == exactly(5, 50)
+
+
+def test_a_console_that_is_stored_during_a_survey_is_not_missed(work, store, monkeypatch):
+    events(work / "out" / "runs" / "Mar01_10-00-00_host", 0, 5, 50)
+    sidecar, other = Sidecar(store, work / "out"), Sidecar(store, write(work / "train.log", console(5, 50)))
+    other.watcher.started += 3600
+    sidecar.turn()
+
+    def store_the_console_first(*arguments):
+        monkeypatch.undo()
+        with monkeypatch.context() as patch:
+            patch.setattr(survey._Work, "_is_free", lambda *_: False)  # as for another process
+            other.turn()
+            other.watcher.close()
+        assert store.names() == ["out", "train"]
+        return survey.make_plan(*arguments)
+
+    monkeypatch.setattr(survey, "make_plan", store_the_console_first)
+    sidecar.watcher._survey.forget()
+    sidecar.turn()
+    sidecar.watcher.close()
+    assert (store.names(), len(store.run("train").manifest.sources)) == (["train"], 2)
 
 
 def test_a_folder_that_is_moved_twice(work, store):

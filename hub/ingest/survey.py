@@ -46,10 +46,10 @@ class Survey:
     def plan(self, found: Found) -> Plan:
         apart = self.store.marks.find([APART], None)
         before = {path: signature([path]) for path in found.files}
+        basis = self._basis_of(found, apart)  # first, since a run that is stored meanwhile is news
         work = _Work(self, found, apart)
         plan = work.plan()
-        self._sought = work.sought()
-        self._basis = self._basis_of(found, apart)
+        self._basis, self._sought = basis, work.sought()
         settled = {path for unit in work.settled() for path in unit.paths} | work.repeated_states
         self._unsettled = {path: was for path, was in before.items() if path not in settled}
         return plan
@@ -67,7 +67,7 @@ class Survey:
         return any(signature([path]) != self._unsettled[path] for path in chosen)
 
     def _basis_of(self, found: Found, apart: set[str]) -> object:
-        elsewhere = self.store.marks.find(self._sought) - found.families().keys() if self._sought else None
+        elsewhere = self.store.marks.find(self._sought) - found.families().keys() if self._sought else set()
         return list(found.files), found.settings, apart, elsewhere
 
 
