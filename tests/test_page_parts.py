@@ -51,6 +51,12 @@ def test_a_run_with_suspects_has_a_page_and_a_report(client, store, tmp_path):
         assert "<span>6</span><code>odd last words &lt;b&gt;</code>" in markup
 
 
+def test_a_setting_that_was_too_long_to_store_says_so(client, store, tmp_path):
+    store_logs(store, write(tmp_path / "train.log", header(data_path="/data/a " * 70, save="/c" * 249) + steps(1, 5)))
+    config = parts(client, "run", {"run": "train"})["panel:config"]
+    assert "/dat… (only 500 characters are stored)" in config and config.count("are stored") == 1
+
+
 def test_a_loss_of_zero_that_hides_nan_is_drawn_as_nan(client, store):
     store_logs(store, SAMPLES / "real" / "huggingface-nan.log")
     figure = parts(client, "run", {"run": "huggingface-nan", "smooth": 0.9})["figure:metric:loss"]

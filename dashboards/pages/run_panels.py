@@ -19,6 +19,7 @@ from hub.words.incidents import WordedIncident, incident_title, pressing, remedy
 from hub.words.listings import listing
 from hub.words.speed import speed_lines
 from hub.words.summary import next_steps, notes
+from parsers.model.config import LONGEST_TEXT
 from parsers.model.records import Event
 
 _MOST_EVENTS = 2000
@@ -191,10 +192,15 @@ def settings(summary: Summary, *above: Node) -> Node:
             changed.setdefault(key, []).append(f"{change_text(pair)} in attempt {story.attempt}")
     config = summary.run.config
     rows = [
-        [key, str(config[key]), html.Span("; ".join(changed[key]), className="changed") if key in changed else ""]
+        [key, _stored(config[key]), html.Span("; ".join(changed[key]), className="changed") if key in changed else ""]
         for key in sorted(config, key=lambda key: (key not in changed, key))
     ]
     return card("Config", *above, table(["Setting", "Value", "Changes"], rows, "values")) if rows else None
+
+
+def _stored(value: object) -> str:
+    text = str(value)
+    return f"{text}… (only {LONGEST_TEXT} characters are stored)" if len(text) == LONGEST_TEXT else text
 
 
 def details(summary: Summary, *, links: bool = False) -> dict[str, Node]:

@@ -21,7 +21,7 @@ _FLAG_WORD = re.compile(r"--(?P<key>[A-Za-z][\w.-]{0,80})(?:=(?P<value>.*))?", r
 _FLAG_MEANS = {"train_iters": "total_steps", "max_steps": "total_steps", "seq_len": "seq_length"}
 _NAME_PART = re.compile(r"(?:^|_)((?:[A-Za-z]{1,20}_)?[A-Za-z]{1,20})-([^_]+)")
 _SHORT_NAMES = {"gbs": "global_batch_size", "seq": "seq_length", "seqlen": "seq_length"}
-_LONGEST = 500
+LONGEST_TEXT = 500
 
 
 def literal(text: str) -> Any:
@@ -45,7 +45,7 @@ def storable(config: Config) -> Config:
     for key, value in config.items():
         if key not in CANONICAL:
             masked = mask_value(key, value)
-            kept[mask_name(key)] = masked[:_LONGEST] if isinstance(masked, str) else masked
+            kept[mask_name(key)] = masked[:LONGEST_TEXT] if isinstance(masked, str) else masked
         elif type(value) in (int, float) and 1 <= value < 2**53 and value == int(value):
             kept[key] = int(value)
     return kept
