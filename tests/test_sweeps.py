@@ -188,6 +188,21 @@ def test_groups_average_the_seeds_that_lived_and_name_the_others(tmp_path):
     assert "did you mean seed?" in refusal("compare", "m_*", "--group-by", "sead")
 
 
+def test_a_sweep_of_how_runs_learn_is_ranked_by_its_result_and_rl_by_reward(parse):
+    def run(name, seconds, loss, **more):
+        rows = ({"step": n, "loss": loss, "step_time": seconds} | more for n in range(1, 21))
+        return parse("".join(f"{json.dumps(row)}\n" for row in rows), f"{name}.jsonl")
+
+    quick, good = with_facts(run("quick", 1, 3), lr=1e-3, seed=1), with_facts(run("good", 2, 2), lr=1e-4, seed=2)
+    assert names(compare([good, quick])) == ["quick", "good"] and "no bearing on speed" in notes(compare([good, quick]))
+    assert names(compare([quick, good], sort_by_sweep=True)) == ["good", "quick"]
+    wider = compare([with_facts(good, lr=1e-4, tp=2), with_facts(quick, lr=1e-3, tp=1)], sort_by_sweep=True)
+    assert names(wider) == ["quick", "good"] and "no bearing" not in notes(wider)
+    poor, rich = with_facts(run("poor", 1, 0.01, reward=0.2), lr=1), with_facts(run("rich", 1, 0.02, reward=0.9), lr=2)
+    assert names(by_reward := compare([poor, rich], group_by="lr")) == ["rich", "poor"] and by_reward.sort == "reward"
+    assert compare([poor, good], group_by="lr").sort == "loss"
+
+
 def test_a_run_is_measured_once_until_it_changes(parse):
     kept, run = Measurements(), parse(header() + steps(1, 20))
     first = kept.of(run)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dashboards.charts import frame
 from dashboards.charts.marks import Marks, marks
-from dashboards.charts.pens import COLOURS, Pen, pens
+from dashboards.charts.pens import COLOURS, Pen, pens, pens_in_order
 from dashboards.charts.sketch import Sketch
 from dashboards.view import View
 from hub.analysis import across
@@ -53,7 +53,7 @@ class Charts:
 
     @cached_property
     def pens(self) -> dict[str, Pen]:
-        return pens(list(self.groups) or [run.name for run in self.runs])
+        return pens_in_order(list(self.groups)) or pens([run.name for run in self.runs])
 
     @cached_property
     def owners(self) -> dict[str, list[Run]]:

@@ -20,11 +20,16 @@ class Pen(NamedTuple):
     dash: str = "solid"
 
 
+def pens_in_order(names: Sequence[str]) -> dict[str, Pen]:
+    """The most distinct come first, and 48 are told apart."""
+    every = [Pen(colour, dash) for dash in _DASHES for colour in (*COLOURS, *_MORE_COLOURS)]
+    return {name: every[index % len(every)] for index, name in enumerate(names)}
+
+
 def pens(names: Sequence[str]) -> dict[str, Pen]:
-    """Among a few, a run keeps its colour from page to page if that is free. Among many, 48 are told apart."""
+    """Among a few, a run keeps its colour from page to page if that is free."""
     if len(names) > len(COLOURS):
-        every = [Pen(colour, dash) for dash in _DASHES for colour in (*COLOURS, *_MORE_COLOURS)]
-        return {name: every[index % len(every)] for index, name in enumerate(names)}
+        return pens_in_order(names)
     chosen: dict[str, Pen] = {}
     for name in names:
         start = zlib.crc32(name.encode(errors="replace")) % len(COLOURS) if len(names) > 1 else 0

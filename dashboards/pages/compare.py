@@ -67,10 +67,11 @@ def content(visit: Visit) -> Content:
 
 def _compared(visit: Visit, briefs: list[Overview], said: list[str]) -> Content:
     hub, view, runs = visit.hub, visit.view, {brief.run.name: brief.run for brief in briefs}
+    ranked = partial(compare, [*runs.values()], measurements=hub.measurements, sort_by_sweep=True)
     try:
-        comparison = compare([*runs.values()], sort=view.sort, group_by=view.group_by, measurements=hub.measurements)
+        comparison = ranked(sort=view.sort, group_by=view.group_by)
     except HubError as error:  # the link ranks or groups by what these runs lack
-        comparison, said = compare([*runs.values()], measurements=hub.measurements), [*said, str(error)]
+        comparison, said = ranked(), [*said, str(error)]
     automatic = default_baseline([*runs.values()], hub.measurements)
     if view.baseline and view.baseline not in runs:
         said = [*said, f"The baseline {view.baseline} is not among these runs, so {automatic.name} stands in."]

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median_high
@@ -11,6 +12,7 @@ import numpy as np
 from hub.analysis import ranking
 from hub.analysis.columns import Columns
 from hub.analysis.flops import utilisation
+from hub.analysis.leading import leading_metrics
 from hub.analysis.losses import true_losses
 from hub.analysis.measurements import Measured, Measurements, ToTarget
 from hub.analysis.ranking import ComparedRun, Group, Spread, figure_value
@@ -32,6 +34,7 @@ __all__ = [
     "compare",
     "default_baseline",
     "figure_value",
+    "sweeps_learning",
 ]
 
 _PARTED = 1e-3  # of the loss: well above the console's rounding and the noise of another summation order
@@ -39,6 +42,8 @@ _STEADY_STEPS = 10
 _FAR_SHORTER = 0.1  # of the median run
 # Sweeps of these alone are after speed.
 _OF_SPEED = {"tp", "pp", "dp", "cp", "ep", "zero", "mbs", "world_size", "gpu"}
+# And sweeps of these alone cannot be.
+_OF_LEARNING = re.compile(r"(?:^|[_.])(?:lr|learning_rate|seed|warmup|decay|beta\d?|eps|epsilon|coef|alpha)(?:$|[_.])")
 _MOST_NAMED = 12
 
 
@@ -73,8 +78,12 @@ def compare(
     sort: str | None = None,
     group_by: str | Iterable[str] = (),
     measurements: Measurements | None = None,
+    sort_by_sweep: bool = False,
 ) -> Comparison:
-    """Raises HubError for a key that none of the runs has."""
+    """Raises HubError for a key that none of the runs has.
+
+    With `sort_by_sweep`, runs that differ only in how they learn are ranked by their result.
+    """
     if not runs:
         raise HubError("There are no runs to compare; name some.")
     measured = list(map((measurements or Measurements()).of, runs))
@@ -83,10 +92,11 @@ def compare(
     table = [_row(*pair, equal, target_loss, assumed or {}) for pair in zip(measured, shortness, strict=True)]
     _add_settings(table)
     keys = _group_keys(group_by, table)
+    is_after_speed = _OF_SPEED.issuperset(map(short_name, keys)) and not (sort_by_sweep and sweeps_learning(table))
+    if not sort and not (is_after_speed and _first_known(ranking.SPEEDS, table)):
+        sort = _common_reward(measured) or _first_known(("eval_loss", "loss"), table)
     if sort:
         _add_sort_metric(sort.removeprefix("-"), table, measured)
-    elif not _OF_SPEED.issuperset(map(short_name, keys)) or not _first_known(ranking.SPEEDS, table):
-        sort = _first_known(("eval_loss", "loss"), table)
     table = ranking.ranked(table, sort) if sort else ranking.fastest_first(table)
     sort = sort or _first_known(ranking.SPEEDS, table) or ranking.SPEEDS[0]
     return Comparison(
@@ -113,6 +123,21 @@ def default_baseline(runs: Sequence[Run], measurements: Measurements | None = No
         for one, short in zip(measured, _too_short(measured), strict=True)
     ]
     return runs[flaws.index(min(flaws))]
+
+
+def sweeps_learning(table: Sequence[ComparedRun]) -> bool:
+    """Whether the runs differ only in settings that leave the speed alone, such as the learning rate."""
+    return bool(table[0].settings) and all(map(_OF_LEARNING.search, table[0].settings))
+
+
+def _common_reward(measured: list[Measured]) -> str | None:
+    """The loss of an RL run says nothing of how good it is."""
+    began = [one.overview for one in measured if one.steps_logged]
+    for role in ("eval_reward", "reward") if began else ():
+        name = leading_metrics(began[0].run.extra_metrics).get(role)
+        if name and all(brief.figure(name) is not None for brief in began):
+            return name
+    return None
 
 
 def _too_short(measured: list[Measured]) -> list[str | None]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hub.analysis import ranking
 from hub.analysis.cause import FAULT
-from hub.analysis.compare import Agreement, ComparedRun, Comparison, Group, Spread
+from hub.analysis.compare import Agreement, ComparedRun, Comparison, Group, Spread, sweeps_learning
 from hub.analysis.ranking import figure_value as figure_value
 from hub.analysis.scores import is_evaluation
 from hub.analysis.settings import SPELLINGS, setting, short_name
@@ -199,7 +199,8 @@ def comparison_notes(comparison: Comparison) -> list[str]:
     if any(run.mfu for run in comparison.runs):
         notes.append(f"Speeds are steady medians; MFU is by {CONVENTION}.")
     if comparison.estimated:
-        notes.append(f"The speed of {_some(comparison.estimated)} rests on an estimated step time.")
+        whose = "every run" if len(comparison.estimated) == len(comparison.runs) > 1 else _some(comparison.estimated)
+        notes.append(f"The speed of {whose} rests on an estimated step time.")
     return notes + ([_agreement(comparison.difference, comparison.order)] if comparison.difference else [])
 
 
@@ -223,6 +224,8 @@ def _ranking_notes(comparison: Comparison) -> list[str]:
     key, runs, notes = comparison.sort.removeprefix("-"), comparison.runs, []
     if len(runs) > 1 and all(ranking.value_of(run, key) is None for run in runs):
         notes.append(f"No run has a value for {_COLUMNS[key].head if key in _COLUMNS else key} to be ranked by.")
+    if key in ranking.SPEEDS and sweeps_learning(runs):
+        notes.append("What differs has no bearing on speed; to find the best run, sort by eval_loss, loss or a metric.")
     if runs[0].to_target and "steps_to_target" not in sort_keys(comparison):
         notes.append("No run has reached the target loss.")
     unbroken = [run for run in runs if run.ended_by != FAULT]

@@ -60,6 +60,8 @@ def test_sixty_runs_are_ranked_by_any_figure_and_grouped_over_their_seeds(page, 
     store_logs(store, tmp_path / "logs")
     page.goto(f"{site()}/compare?run=sweep/*")
     expect(page.locator("#sweep tbody tr")).to_have_count(60)
+    expect(page.locator("#sweep tbody tr").first).to_contain_text("lr-0.0001")
+    page.get_by_role("button", name="step time").click()
     expect(page.locator("#sweep tbody tr").first).to_contain_text("lr-1e-05")
     page.get_by_role("button", name="last loss").click()
     expect(page.locator("#sweep tbody tr").first).to_contain_text("lr-0.0001")

@@ -136,6 +136,9 @@ def test_on_a_phone_a_swipe_scrolls_long_values_wrap_and_the_theme_lasts(page, s
         page.goto(url + path)
         drawn(page, "metric:loss", "data.length")
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    page.locator("[data-picker=add]").click()
+    assert page.locator(".menu").evaluate("menu => menu.getBoundingClientRect().right") <= 380
+    page.keyboard.press("Escape")
     (x, y), before = place_of(page, 1500, 8), page.evaluate("scrollY")
     phone.send("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [{"x": x, "y": y}]})
     for moved in range(20, 200, 20):

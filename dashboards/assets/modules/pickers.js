@@ -63,6 +63,8 @@ onClick("[data-picker]", (button) => {
       several && search.value && matching.length > 1 ? action(`Choose all ${matching.length}`, [...new Set([...chosen, ...matching.map(([value]) => value)])]) : "",
       chosen.length ? action("Clear", null) : "",
     );
+    const right = button.getBoundingClientRect().left + menu.offsetWidth;
+    menu.style.translate = `${Math.min(0, document.documentElement.clientWidth - 10 - right)}px`;
     search.focus({ preventScroll: true });
   }
 
@@ -82,7 +84,6 @@ onClick("[data-picker]", (button) => {
 
   close();
   button.after(menu);
-  menu.style.translate = `${Math.min(0, document.documentElement.clientWidth - 10 - menu.getBoundingClientRect().right)}px`;
   fill(0);
 });
 
