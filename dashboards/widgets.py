@@ -44,8 +44,9 @@ def notes(texts: Iterable[str]) -> list[Node]:
     return [html.P(text, className="note") for text in texts]
 
 
-def run_link(name: str) -> Node:
-    return html.A(name, href=f"run{query_of(run=name)}")
+def run_link(name: str, folder: str = "") -> Node:
+    """`folder` is left out of the text."""
+    return html.A(name.removeprefix(folder), href=f"run{query_of(run=name)}")
 
 
 def data(**values: str) -> dict[str, Any]:

@@ -36,6 +36,11 @@ def failed(result):
     return [verdict.name for verdict in result["checks"] if not verdict.passed]
 
 
+def test_losses_that_are_always_zero_prove_nothing(check):
+    zeros = "".join(json.dumps({"step": step, "loss": 0.0, "reward": step / 9}) + "\n" for step in range(1, 9))
+    assert failed(check(zeros, zeros)) == [] and failed(check(zeros, zeros, 0.01)) == ["loss"]
+
+
 @pytest.mark.parametrize(
     ("run", "reference", "missing"),
     [

@@ -204,6 +204,8 @@ NO_ERRORS = [
     "  log_level ....................... error",
     "TORCH_NCCL_ASYNC_ERROR_HANDLING=1",
     "#SBATCH --error=logs/error.log --log_level error",
+    "(TaskRunner pid=7)      'truncation': 'error',",
+    "python -m verl.trainer.main_ppo data.truncation=error data.shuffle=True",
     "{'error': None, 'on_error': 'raise'}",
     "epoch 3 error: 0.031, mean squared error 0.2",
     "number of nan iterations:   0 |",

@@ -75,7 +75,8 @@ def test_a_link_that_asks_for_what_the_runs_lack_says_so_and_shows_the_rest(clie
 @pytest.mark.parametrize(
     ("metrics", "leading"),
     [
-        ("loss lr eval_loss accuracy", "loss eval_loss"),
+        ("loss lr eval_loss accuracy", "loss eval_loss accuracy"),
+        ("actor/ppo_kl critic/rewards/mean", "critic/rewards/mean"),
         ("loss rewards/chosen rewards/margins rewards/accuracies eval_loss", "loss rewards/margins rewards/accuracies eval_loss"),
         ("loss acc chosen_reward reject_reward", "loss acc"),
         ("loss kl reward reward_std completions/mean_length", "reward kl completions/mean_length loss"),
@@ -87,6 +88,27 @@ def test_a_link_that_asks_for_what_the_runs_lack_says_so_and_shows_the_rest(clie
 )  # fmt: skip
 def test_the_leading_metrics_fit_the_kind_of_run(metrics, leading):
     assert list(leading_metrics(metrics.split()).values()) == leading.split()
+
+
+def test_the_rewards_of_two_trainers_share_a_chart_and_a_column(client, store, tmp_path):
+    for name, key, reward in (("trl", "reward", 0.5), ("verl", "critic/rewards/mean", 0.75)):
+        rows = (json.dumps({"step": step, "loss": 0.0, key: reward}) + "\n" for step in range(1, 6))
+        store_logs(store, write(tmp_path / f"{name}.jsonl", "".join(rows)))
+    page = parts(client, "compare", {"run": "*", "sort": "reward"})
+    figure = page["figure:metric:reward"]
+    assert {trace["name"]: trace["y"][-1] for trace in figure["data"]} == {"trl": 0.5, "verl": 0.75}
+    assert figure["notes"] == ["Called critic/rewards/mean in verl."]
+    assert page["panel:sweep"].index("run=verl") < page["panel:sweep"].index("run=trl")
+    assert "does not show that they are alike" in page["panel:sweep"]
+    listed = parts(client, "runs", {})
+    assert [row["values"]["reward"] for row in listed["data:live"] + listed["data:settled"]] == [0.5, 0.75]
+
+
+def test_a_smoothed_band_is_of_the_smoothed_runs():
+    zigzag = np.resize([1.0, -1.0], 200)
+    curves = [curve(range(200), zigzag), curve(range(200), -zigzag)]
+    assert band(curves).deviation[-1] == pytest.approx(2**0.5)
+    assert band(curves, 0.9).deviation[-1] == pytest.approx(2**0.5 * 0.1 / 1.9)
 
 
 def test_curves_are_compared_at_equal_x_and_only_where_both_reach():

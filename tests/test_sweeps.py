@@ -203,6 +203,18 @@ def test_a_sweep_of_how_runs_learn_is_ranked_by_its_result_and_rl_by_reward(pars
     assert compare([poor, good], group_by="lr").sort == "loss"
 
 
+def test_a_setting_that_only_the_names_give_is_used_when_it_is_asked_for(parse):
+    given = {"gate2_rho0.70_seed42": 3, "gate2_rho0.70_seed43": 5, "gate2_rho1e-3_seed42": 1, "baseline": 9}
+    runs = [parse(header(seed=7) + steps(1, 20, loss=loss), f"{name}.log") for name, loss in given.items()]
+    grouped = compare(runs, group_by="rho")
+    means = [(group.config["rho"], group.figures["loss"].mean) for group in grouped.groups]
+    assert means == [(0.001, 1), (0.7, 4), (None, 9)] and "names, since no log states it: rho." in notes(grouped)
+    assert compare(runs).runs[0].config == {}
+    assert [group.config for group in compare(runs, group_by="seed").groups] == [{"seed": 7}]
+    with pytest.raises(HubError, match="they differ in rho;"):
+        compare(runs, group_by="gate")
+
+
 def test_a_run_is_measured_once_until_it_changes(parse):
     kept, run = Measurements(), parse(header() + steps(1, 20))
     first = kept.of(run)

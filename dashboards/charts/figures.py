@@ -14,7 +14,7 @@ from dashboards.charts.pens import COLOURS, Pen, pens, pens_in_order
 from dashboards.charts.sketch import Sketch
 from dashboards.view import View
 from hub.analysis import across
-from hub.analysis.leading import leading_metrics
+from hub.analysis.leading import COMPARABLE_ROLES, leading_metrics
 from hub.analysis.overview import Overview
 from hub.analysis.scores import is_evaluation
 from hub.analysis.series import Curve, Curves, smooth
@@ -68,9 +68,17 @@ class Charts:
     def roles(self) -> dict[str, str]:
         """The role of each leading metric. Among runs of several kinds, the order is that of the commonest kind."""
         kinds = Counter(tuple(leading_metrics(self.curves.metrics(run)).items()) for run in self.runs)
-        roles = {metric: role for kind, _ in kinds.most_common() for role, metric in kind}
-        common = [metric for metric in roles if 2 * len(self.owners[metric]) >= len(self.runs) or metric == "eval_loss"]
+        roles: dict[str, str] = {}
+        for role, metric in (pair for kind, _ in kinds.most_common() for pair in kind):
+            if role not in COMPARABLE_ROLES or role not in roles.values():
+                roles[metric] = role
+        common = [m for m in roles if 2 * len(self._own_names(m, roles[m])) >= len(self.runs) or m == "eval_loss"]
         return {metric: roles[metric] for metric in common or roles}
+
+    def _own_names(self, metric: str, role: str | None) -> dict[str, str]:
+        """By run, what a metric's chart draws: another trainer has its own name for a reward."""
+        alike = {b.run.name: b.roles[role] for b in self.briefs if role in COMPARABLE_ROLES and role in b.roles}
+        return alike | {run.name: metric for run in self.owners[metric]}
 
     @cached_property
     def lead(self) -> list[str]:
@@ -106,9 +114,10 @@ class Charts:
     def _sketch(self, lines: int) -> Sketch:
         return Sketch(self.view, max(_POINTS // max(lines // 2, 1), _FEWEST_POINTS))
 
-    def _placed(self, sketch: Sketch, runs: list[Run], metric: str) -> dict[str, Curve]:
-        """Each run's curve, if it has a place on this axis."""
-        curves = {run.name: self.curves.true_curve(run, metric, self.view.axis) for run in runs}
+    def _placed(self, sketch: Sketch, own: dict[str, str]) -> dict[str, Curve]:
+        """Each run's curve of its own metric, if it has a place on this axis."""
+        runs = (run for run in self.runs if run.name in own)
+        curves = {run.name: self.curves.true_curve(run, own[run.name], self.view.axis) for run in runs}
         unplaced = [name for name, curve in curves.items() if not len(curve.x)]
         if unplaced and self.view.axis in _AXIS_NOUNS:
             whose = "The log has" if len(self.runs) == 1 else f"Not drawn: {spell.some(unplaced)}, with"
@@ -116,21 +125,23 @@ class Charts:
         return {name: curve for name, curve in curves.items() if len(curve.x)}
 
     def _metric(self, metric: str) -> Figure:
-        runs, is_first = self.owners[metric], METRIC + metric == self.lead[0]
-        sketch, weight = self._sketch(len(self.groups or runs)), self.view.smoothing
+        own, is_first = self._own_names(metric, self.roles.get(metric)), METRIC + metric == self.lead[0]
+        sketch, weight = self._sketch(len(self.groups or own)), self.view.smoothing
         if metric == "lr" or is_evaluation(metric):  # a schedule has no noise, and a few points would only lag
             weight = 0
-        curves = self._placed(sketch, runs, metric)
-        if len(runs) < len(self.runs):
-            lacking = [run.name for run in self.runs if not any(run is owner for owner in runs)]
+        curves = self._placed(sketch, own)
+        if lacking := [run.name for run in self.runs if run.name not in own]:
             sketch.notes.append(f"Not in {spell.some(lacking)}.")
+        for other in sorted({*own.values()} - {metric}):
+            sketch.notes.append(f"Called {other} in {spell.some([name for name in own if own[name] == other])}.")
         for name, members in self.groups.items():
             if drawn := [curves[run.name] for run in members if run.name in curves]:
-                sketch.band(across.band(drawn), name, self.pens[name], weight)
-        for run in (run for run in runs if run.name in curves and not self.groups):
-            self._draw_run(sketch, run, metric, curves[run.name], weight)
+                sketch.band(across.band(drawn, weight), name, self.pens[name])
+        for run in (run for run in self.runs if run.name in curves and not self.groups):
+            self._draw_run(sketch, run, own[run.name], curves[run.name], weight)
         origins = {provenance(metric, b.run, b.speed) for b in self.briefs if b.run.name in curves}
         caption = "partly " * ("" in origins and len(origins) > 1) + " or ".join(sorted(origins - {""}))
+        caption = ", ".join(filter(None, [caption, f"smoothed by {weight:g}" * bool(weight)]))
         return self._finished(sketch, metric, caption, has_marks=is_first and bool(self.summary))
 
     def _draw_run(self, sketch: Sketch, run: Run, metric: str, curve: Curve, weight: float) -> None:
@@ -160,7 +171,7 @@ class Charts:
     def _difference(self) -> Figure:
         assert self.baseline is not None
         sketch = self._sketch(len(self.owners["loss"]))
-        curves, apart = self._placed(sketch, self.owners["loss"], "loss"), []
+        curves, apart = self._placed(sketch, self._own_names("loss", None)), []
         if (base := curves.pop(self.baseline.name, None)) is None:
             return empty(f"The baseline, {self.baseline.name}, has no loss on this axis; choose another.")
         for name, curve in curves.items():

@@ -57,7 +57,8 @@ def _card(charts: Charts, chart: str, pinned: Sequence[str] | None, *, is_wide: 
     metric = chart.removeprefix(METRIC)
     is_pinned = None if pinned is None else metric in pinned
     if metric in charts.roles and metric not in METRICS:
-        return Card(chart, ROLE_TITLES[charts.roles[metric]], metric, is_pinned, is_wide)
+        title = ROLE_TITLES[charts.roles[metric]]
+        return Card(chart, title, "" if metric == title.lower() else metric, is_pinned, is_wide)
     return Card(chart, metric_title(metric), "", is_pinned, is_wide)
 
 

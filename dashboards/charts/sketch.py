@@ -11,7 +11,7 @@ from dashboards.charts import frame
 from dashboards.charts.pens import Pen
 from dashboards.view import View
 from hub.analysis.across import Band
-from hub.analysis.series import Curve, smooth, thin
+from hub.analysis.series import Curve, thin
 from hub.words import spell
 from parsers.model.schema import Array
 
@@ -113,12 +113,11 @@ class Sketch:
             }
         )
 
-    def band(self, band: Band, name: str, pen: Pen, weight: float) -> None:
+    def band(self, band: Band, name: str, pen: Pen) -> None:
         """The mean as a line, in a shade of one standard deviation each way."""
-        mean, deviation = (smooth(values, weight) if weight else values for values in (band.mean, band.deviation))
-        curve = Curve(band.x, mean, band.runs)
+        curve = Curve(band.x, band.mean, band.runs)
         picks = self._picks(curve, self.most)
-        x, middle, reach = band.x[picks], mean[picks], np.nan_to_num(deviation[picks])
+        x, middle, reach = band.x[picks], band.mean[picks], np.nan_to_num(band.deviation[picks])
         hover = self._hover("%{y:.5~g}", ", the mean of %{customdata}")
         self.line(curve, name, pen, meta={"line": name}, hovertemplate=hover)
         if (known := np.isfinite(middle)).any() and reach.any():

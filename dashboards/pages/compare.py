@@ -13,7 +13,7 @@ from dashboards.pages.compare_panels import by_size, differing_settings, lines_o
 from dashboards.view import View
 from dashboards.visit import Content, Offer, Visit
 from dashboards.widgets import Node, card, notes, picker
-from hub.analysis.compare import Comparison, compare, default_baseline
+from hub.analysis.compare import Comparison, compare, default_baseline, only_in_names
 from hub.analysis.overview import Overview
 from hub.errors import HubError
 from hub.store.order import natural
@@ -83,7 +83,7 @@ def _compared(visit: Visit, briefs: list[Overview], said: list[str]) -> Content:
         ranks[view.sort] = words.ranking_title(comparison) if view.sort == comparison.sort else view.sort
     pickers = {
         "sort": Offer(ranks, figures.get(comparison.sort, "Speed")),
-        "group": Offer(settings),
+        "group": Offer([*settings, *only_in_names(comparison.runs)]),
         "base": Offer([], "None, between groups") if charts.groups else Offer(list(runs), automatic.name),
     }
     panels = {

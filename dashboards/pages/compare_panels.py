@@ -1,5 +1,6 @@
 """The tables of a comparison. The report renders the same ones."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -37,10 +38,12 @@ def ranking(comparison: Comparison, pens: Mapping[str, Pen], *, links: bool = Fa
     """A report has no pages to link to, and cannot rank anew."""
     heads, rows = words.comparison_table(comparison)
     lines, calm = lines_of(comparison, pens), words.interrupted_runs(comparison)
+    folder = "".join(os.path.commonprefix(comparison.order).rpartition("/")[:2]) * links  # noqa: RUF071
     drawn = [
-        [key(*lines[name], run_link(name) if links else name), *cells, pill(status, calm=name in calm), cause]
+        [key(*lines[name], run_link(name, folder) if links else name), *cells, pill(status, calm=name in calm), cause]
         for name, *cells, status, cause in rows
     ]
+    heads[0] += f" in {folder}" * bool(folder)
     sorts = dict(zip(heads, words.column_keys(comparison), strict=True))
 
     def titles(plain: list[str]) -> list[Node]:

@@ -68,11 +68,13 @@ def _value(brief: Overview | None, column: str) -> Any:
 def _row(run: Listing, brief: Overview | None, columns: Sequence[str]) -> Row:
     step, total, rough = run.last_step, run.total_steps, "tokens_per_s" in run.estimated
     eval_loss = _value(brief, f"{METRIC}eval_loss")
+    reward = _value(brief, METRIC + brief.roles["reward"]) if brief and "reward" in brief.roles else None
     cells: dict[str, tuple[Any, str]] = {
         "progress": (step, spell.roughly(spell.progress(step, total), "step" in run.estimated)),
         "eta": (run.eta_s, spell.roughly(spell.duration(run.eta_s), "eta_s" in run.estimated)),
         "loss": (run.loss, spell.number(run.loss)),
         "eval_loss": (eval_loss, spell.number(eval_loss)),
+        "reward": (reward, spell.number(reward)),
         "tokens": (run.tokens_per_s, spell.roughly(spell.count(run.tokens_per_s), rough)),
         "mfu": (run.mfu and 100 * run.mfu, spell.roughly(spell.percent(run.mfu), rough)),
     }

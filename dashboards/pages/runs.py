@@ -11,7 +11,7 @@ from dashboards.charts.pens import COLOURS
 from dashboards.pages.chart_area import chart_area, chart_content
 from dashboards.pages.choice import Choice, choose, statuses
 from dashboards.pages.labels import label_button
-from dashboards.pages.run_rows import column_choices, column_title, is_urgent, run_rows
+from dashboards.pages.run_rows import Row, column_choices, column_title, is_urgent, run_rows
 from dashboards.state import State
 from dashboards.visit import Content, Offer, Visit
 from dashboards.widgets import Node, card, control, notes, picker
@@ -52,9 +52,6 @@ def content(visit: Visit) -> Content:
     order = [row["name"] for row in rows]
     columns = [{"id": column, "title": column_title(column)} for column in view.columns]
     choices = dict.fromkeys([*view.columns, *column_choices(hub)])
-    counts = Counter(
-        "interrupted" if row["calm"] else row["status"] for row in rows if "jobs" in row and not row["hidden"]
-    )
     choice = choose(hub, view.runs) if view.runs else _unasked(hub, visit.listed)
     ticked = {brief.run.name: brief.run.labels for brief in choice.briefs} if view.runs else {}
     charts = Charts(hub.curves, choice.briefs, view)
@@ -62,12 +59,20 @@ def content(visit: Visit) -> Content:
     return Content(
         {
             "welcome": None if rows else _welcome(hub),
-            "tally": " · ".join(f"{count:,} {status}" for status, count in counts.items()),
+            "tally": _tally([row for row in rows if "jobs" in row and not row["hidden"]]),
             "list-actions": label_button(visit, ticked),
         },
         {"column": Offer({column: column_title(column) for column in choices})},
         data={"live": live, "settled": settled, "order": order, "columns": columns},
     ) | chart_content(visit, charts, *said)
+
+
+def _tally(rows: list[Row]) -> str:
+    calm = Counter(row["status"] for row in rows if row["calm"])
+    return " · ".join(
+        f"{count:,} {status}" + f" ({calm[status]:,} interrupted)" * bool(calm[status])
+        for status, count in Counter(row["status"] for row in rows).items()
+    )
 
 
 def _unasked(hub: State, listed: tuple[str, ...]) -> Choice:

@@ -188,7 +188,7 @@ def _line(index: int, curve: Curve, weight: float) -> Line:
 
 
 def _mean_line(index: int, curves: list[Curve], weight: float) -> Line:
-    band = across.band([_smoothed(curve, weight) for curve in curves])
+    band = across.band(curves, weight)
     kept = thin(band.mean, _MOST_POINTS)
     non_finite = np.concatenate([curve.x[np.isnan(curve.y)] for curve in curves])
     return Line(index, band.x[kept], band.mean[kept], non_finite, deviation=band.deviation[kept], runs=len(curves))

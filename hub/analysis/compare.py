@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median_high
 
 import numpy as np
@@ -12,11 +12,10 @@ import numpy as np
 from hub.analysis import ranking
 from hub.analysis.columns import Columns
 from hub.analysis.flops import utilisation
-from hub.analysis.leading import leading_metrics
 from hub.analysis.losses import true_losses
 from hub.analysis.measurements import Measured, Measurements, ToTarget
 from hub.analysis.ranking import ComparedRun, Group, Spread, figure_value
-from hub.analysis.settings import SPELLINGS, column_names, differing, setting, short_name
+from hub.analysis.settings import SPELLINGS, column_names, differing, in_names, setting, short_name
 from hub.errors import HubError
 from hub.store.reader import Run
 from parsers.model.records import Config
@@ -34,6 +33,7 @@ __all__ = [
     "compare",
     "default_baseline",
     "figure_value",
+    "only_in_names",
     "sweeps_learning",
 ]
 
@@ -57,6 +57,7 @@ class Agreement:
     non_finite_at_step: int | None = None  # the first at which just one is finite
     non_finite_run: int | None = None  # whose loss is not finite there: 0 for the first run, 1 for the second
     both_non_finite_steps: int = 0
+    all_zero: bool = False  # as GRPO prints it, so that being equal proves nothing
 
 
 @dataclass
@@ -68,6 +69,7 @@ class Comparison:
     estimated: list[str]  # the runs whose step time is an estimate
     sort: str = ranking.SPEEDS[0]  # the key in force, after a `-` if it is reversed
     groups: list[Group] | None = None  # the best first
+    from_names: list[str] = field(default_factory=list)  # the settings that only the runs' names give
 
 
 def compare(
@@ -90,8 +92,10 @@ def compare(
     shortness = _too_short(measured)
     equal = _equal_tokens(measured, shortness)
     table = [_row(*pair, equal, target_loss, assumed or {}) for pair in zip(measured, shortness, strict=True)]
+    keys = _listed(group_by)
+    named = _add_named([*keys, (sort or "").removeprefix("-")], table)
     _add_settings(table)
-    keys = _group_keys(group_by, table)
+    _check_settings(keys, table)
     is_after_speed = _OF_SPEED.issuperset(map(short_name, keys)) and not (sort_by_sweep and sweeps_learning(table))
     if not sort and not (is_after_speed and _first_known(ranking.SPEEDS, table)):
         sort = _common_reward(measured) or _first_known(("eval_loss", "loss"), table)
@@ -107,6 +111,7 @@ def compare(
         [run.name for run in runs if "step_time_s" in run.estimated],
         sort,
         ranking.grouped(table, keys, sort) if keys else None,
+        named,
     )
 
 
@@ -133,11 +138,10 @@ def sweeps_learning(table: Sequence[ComparedRun]) -> bool:
 def _common_reward(measured: list[Measured]) -> str | None:
     """The loss of an RL run says nothing of how good it is."""
     began = [one.overview for one in measured if one.steps_logged]
-    for role in ("eval_reward", "reward") if began else ():
-        name = leading_metrics(began[0].run.extra_metrics).get(role)
-        if name and all(brief.figure(name) is not None for brief in began):
-            return name
-    return None
+    validation = {brief.roles.get("eval_reward") for brief in began}
+    if len(validation) == 1 and None not in validation:
+        return validation.pop()
+    return "reward" if began and all("reward" in brief.roles for brief in began) else None
 
 
 def _too_short(measured: list[Measured]) -> list[str | None]:
@@ -215,12 +219,28 @@ def _is_setting(key: str, table: list[ComparedRun]) -> bool:
     return any(key in row.whole_config or setting(row.whole_config, key) is not None for row in table)
 
 
-def _group_keys(group_by: str | Iterable[str], table: list[ComparedRun]) -> list[str]:
+def _listed(group_by: str | Iterable[str]) -> list[str]:
     given = ",".join([group_by] if isinstance(group_by, str) else group_by)
-    keys = list(dict.fromkeys(filter(None, map(str.strip, given.split(",")))))
+    return list(dict.fromkeys(filter(None, map(str.strip, given.split(",")))))
+
+
+def only_in_names(table: list[ComparedRun]) -> dict[str, list[float | None]]:
+    found = in_names([row.name for row in table])
+    return {key: values for key, values in found.items() if key not in ranking.FIGURES and not _is_setting(key, table)}
+
+
+def _add_named(asked: list[str], table: list[ComparedRun]) -> list[str]:
+    """Only those that are asked for: `llama3` and `job7` are no settings."""
+    named = {key: values for key, values in only_in_names(table).items() if key in asked}
+    for index, row in enumerate(table):
+        row.whole_config = row.whole_config | {k: each[index] for k, each in named.items() if each[index] is not None}
+    return list(named)
+
+
+def _check_settings(keys: list[str], table: list[ComparedRun]) -> None:
     for key in keys:
         if not _is_setting(key, table):
-            choices = sorted(table[0].settings, key=lambda name: name not in SPELLINGS)
+            choices = [*sorted(table[0].settings, key=lambda name: name not in SPELLINGS), *only_in_names(table)]
             more = f" and {len(choices) - _MOST_NAMED} more" * (len(choices) > _MOST_NAMED)
             offer = f"they differ in {', '.join(choices[:_MOST_NAMED])}{more}" if choices else "no setting differs"
             near = _near(key, {name for row in table for name in row.whole_config})
@@ -228,7 +248,6 @@ def _group_keys(group_by: str | Iterable[str], table: list[ComparedRun]) -> list
                 f"None of these runs has a setting {key}{near}, and {offer}; "
                 f"record it with `trainhub set RUN {key}=VALUE`."
             )
-    return keys
 
 
 def _add_sort_metric(key: str, table: list[ComparedRun], measured: list[Measured]) -> None:
@@ -239,7 +258,8 @@ def _add_sort_metric(key: str, table: list[ComparedRun], measured: list[Measured
     if key in figures or _is_setting(key.removeprefix(ranking.SETTING), table):
         return
     for row, one in zip(table, measured, strict=True):
-        row.metrics[key] = one.overview.figure(key)
+        brief = one.overview
+        row.metrics[key] = brief.figure(key if brief.score(key) else brief.roles.get(key, key))
     if all(row.metrics[key] is None for row in table):
         metrics = {*METRICS, *(name for one in measured for name in one.overview.run.extra_metrics)}
         raise HubError(
@@ -271,4 +291,5 @@ def agreement(first: Columns, second: Columns) -> Agreement:
         non_finite_at_step=int(steps[just_one][0]) if just_one.any() else None,
         non_finite_run=int(np.isfinite(base[just_one][0])) if just_one.any() else None,
         both_non_finite_steps=int(np.count_nonzero(~both & ~just_one)),
+        all_zero=bool(both.any() and not (base[both].any() or other[both].any())),
     )

@@ -60,6 +60,7 @@ class LossDifference:
     loss: float | None = None
     reference_loss: float | None = None
     first_above: int | None = None  # the step at which the limit is first passed
+    all_zero: bool = False  # as GRPO prints it, so that being equal proves nothing
 
     @property
     def passed(self) -> bool:
@@ -195,6 +196,8 @@ def _loss_difference(mine: Columns, theirs: Columns, limit: float) -> LossDiffer
     loss, reference = mine["loss"][here], theirs["loss"][there]
     sizes = np.abs(loss - reference)
     at, above = int(sizes.argmax()), steps[sizes > (limit + 10.0**-_DECIMALS if limit else 0)]
+    if not (loss.any() or reference.any()):
+        return LossDifference(limit, len(steps), all_zero=True)
     first_above = int(above[0]) if len(above) else None
     return LossDifference(
         limit, len(steps), float(sizes[at]), int(steps[at]), float(loss[at]), float(reference[at]), first_above

@@ -14,7 +14,6 @@ _ROLES = {
     "kl": (
         r"(train_|objective_|critic_|rollout_)?(mean_)?kl(_div|_divergence|_mean)?|actor_reward_kl_penalty",
         r"(actor_|train_)?kl_loss",
-        r"(actor_|train_)?(ppo|approx)_kl",
     ),
     "length": (
         r"(train_|rollout_)?(avg_|mean_)?(responses?|completions?|generation)_(mean_)?len(gths?)?(_mean|_avg)?",
@@ -30,7 +29,9 @@ _ROLES = {
 }
 _PREFERENCE = ("loss", "margin", "accuracy", "eval_loss", "eval_accuracy")
 _REINFORCEMENT = ("reward", "kl", "length", "eval_reward", "entropy", "loss", "eval_loss")
-_SUPERVISED = ("loss", "eval_loss", "eval_accuracy")
+_SUPERVISED = ("loss", "eval_loss", "eval_accuracy", "accuracy")
+# One thing under every trainer's name for it. An accuracy or a validation score may be of anything.
+COMPARABLE_ROLES = ("reward", "kl", "length", "entropy", "margin")
 
 
 @lru_cache(maxsize=16384)

@@ -3,11 +3,13 @@
 import math
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from hub.analysis import eta, speed
 from hub.analysis.columns import Columns
+from hub.analysis.leading import leading_metrics
 from hub.analysis.scores import Score, figure_from, score
 from hub.analysis.status import SHORTEST_STALL_S, Pulse, pulse
 from hub.store.reader import Run
@@ -28,6 +30,11 @@ class Overview:
     trend: list[float]  # a few of the recent losses
     goodput: float | None  # an estimate, where the ETA allows for it
     _scores: dict[str, Score | None] = field(default_factory=dict)
+
+    @cached_property
+    def roles(self) -> dict[str, str]:
+        """The trainer's own names for a reward, a margin and the like."""
+        return leading_metrics(self.run.extra_metrics)
 
     def score(self, metric: str) -> Score | None:
         """From all of the run's rows, when it is first asked for."""

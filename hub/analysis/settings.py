@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from hub.analysis.attempts import INCIDENTAL
-from parsers.model.config import CANONICAL
+from parsers.model.config import CANONICAL, literal
 from parsers.model.records import Config
 
 # What people sweep, the likeliest first, with the other names that frameworks and file names have for it.
@@ -35,6 +35,7 @@ _MENTIONED = re.compile(rf"(?:{'|'.join(CANONICAL)}|gbs|gpu|\w*parameters|\w+_ve
 _INPUT = re.compile(
     r"(?:lora|adapter)_rank$|(?:^|[_.])(?:model|data|dataset|tokenizer|config)\w*_(?:path|name|dir|id)$"
 )
+_IN_NAME = re.compile(r"(?<![a-z])([a-z]{2,})[-_=]?(\d{1,18}(?:\.\d+)?(?:e-?\d\d?)?)(?![a-z\d]|\.\d)", re.IGNORECASE)
 _OUTPUT = re.compile(r"cache|save|out")
 _PLACE = re.compile(r"(?:^|_)(?:dir|path|name|save|load)$")
 
@@ -47,6 +48,15 @@ def setting(config: Config, key: str) -> Any:
     """The value under this name, or else under another name for the same thing."""
     short = short_name(key)
     return next((config[name] for name in (key, short, *SPELLINGS.get(short, ())) if name in config), None)
+
+
+def in_names(names: Sequence[str]) -> dict[str, list[float | None]]:
+    """Each word that most of the names follow with a number, such as `lr1e-4` or `seed_2`, if the numbers differ."""
+    found = [{word.lower(): literal(number) for word, number in _IN_NAME.findall(name)} for name in names]
+    values = {word: [own.get(word) for own in found] for word in dict.fromkeys(word for own in found for word in own)}
+    return {
+        word: each for word, each in values.items() if len({*each} - {None}) > 1 and 2 * each.count(None) < len(each)
+    }
 
 
 def identity(value: object) -> object:

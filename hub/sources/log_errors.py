@@ -25,6 +25,7 @@ _HARMLESS = re.compile(
        | \b(?:{_WORDS})\ \.{{3,}}\ .*
        | (?:level|verbosity|debug|mode|action|policy)\w{{0,20}}['"]?\ ?(?:[:=]|\.{{3,}})\ *['"]?
             (?:error|fatal)\b(?!.*msg=)
+       | '\w{{1,40}}':\ 'error'[,}}]{{0,9}}$ | \.\w{{1,40}}=error\b         # pprint's and Hydra's settings
        | --[\w-]{{1,40}}[ =](?:error|fatal)\b
        | \bnan\ it(?!erations:\ +[1-9])\w*
        | \b(?:no|0|without|raise\ an|squared?|absolute|standard|relative)\ (?:error|exception|nan)\b

@@ -245,6 +245,8 @@ def _ranking_notes(comparison: Comparison) -> list[str]:
 
 def _setting_notes(comparison: Comparison) -> list[str]:
     shown, runs, notes = _setting_columns(comparison), comparison.runs, []
+    if comparison.from_names:
+        notes.append(f"Read from the runs' names, since no log states it: {_some(comparison.from_names)}.")
     if hidden := [key for key in telling_settings(comparison) if key not in shown]:
         notes.append(f"{spell.plural(len(hidden), 'more setting')} differ{'s' * (len(hidden) == 1)}: {_some(hidden)}.")
     if cut := [key for key, values in shown.items() if _shortened(values) != list(map(spell.setting, values))]:
@@ -259,6 +261,8 @@ def _agreement(agreed: Agreement, names: list[str]) -> str:
     both = " and ".join(names)
     if not agreed.common_steps:
         return f"{both} have a loss at no common step."
+    if agreed.all_zero and agreed.part_at_step is None:
+        return f"{both} both print a loss of 0 at every common step, which does not show that they are alike."
     parted, broke = agreed.part_at_step, agreed.non_finite_at_step
     non_finite = f"the loss of {names[agreed.non_finite_run or 0]} is NaN or infinite"
     said = f"Over {spell.plural(agreed.common_steps, 'common step')}, the losses of {both} "

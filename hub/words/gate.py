@@ -116,6 +116,8 @@ def _apart(value: float, other: float, digits: int) -> tuple[str, str]:
 
 
 def _loss(gate: Gate, found: LossDifference) -> Verdict:
+    if found.all_zero:
+        return Verdict("loss", False, "The losses cannot be compared: both runs print 0 at every common step.")
     if found.difference is None or found.loss is None or found.reference_loss is None:
         return Verdict("loss", False, "The losses cannot be compared: no step has a finite one in both runs.")
     size = spell.number(found.difference) if found.passed else _apart(found.difference, found.limit, 4)[0]

@@ -78,6 +78,16 @@ def test_groups_columns_sort_and_filters_and_that_they_are_in_the_link(page, sit
     assert query(page) == {"q": ["-status:failed"], "column": ["setting:lr"]}
 
 
+def test_the_list_counts_the_runs_that_are_out_of_sight(page, site, store, tmp_path):
+    store_logs(store, *(write(tmp_path / f"run-{n}.log", steps(1, 2, loss=2 + n)) for n in range(12)))
+    page.set_viewport_size({"width": 1280, "height": 420})
+    page.goto(site())
+    expect(page.locator("#rows-below")).to_contain_text("more below")
+    page.locator(".ag-row").first.hover()
+    page.mouse.wheel(0, 1000)
+    expect(page.locator("#rows-below")).to_be_empty()
+
+
 def test_a_chain_is_one_row_that_opens_to_its_jobs(page, site, tmp_path):
     slurm_job(tmp_path / "logs", 101, 0, 1, 24)
     slurm_job(tmp_path / "logs", 102, 1, 21, 43, end=None)

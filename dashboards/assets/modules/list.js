@@ -59,6 +59,16 @@ function keepFilter({ source }) {
   if (source === "columnFilter") update({ filter: Object.keys(model).length ? JSON.stringify(model) : null });
 }
 
+/** Where scroll bars are hidden, a list that ends on a whole row looks complete. */
+function rowsBelow() {
+  const { bottom } = api.getVerticalPixelRange();
+  let count = 0;
+  for (let index = api.getDisplayedRowCount() - 1; api.getDisplayedRowAtIndex(index)?.rowTop + ROW_HEIGHT / 2 > bottom; index--) {
+    count += !("group" in api.getDisplayedRowAtIndex(index).data);
+  }
+  return count ? `${count} more below` : "";
+}
+
 /** What goes around the grid: its height, the Compare button, and a line that counts what is not shown. */
 function showSurroundings() {
   const last = api.getDisplayedRowAtIndex(api.getDisplayedRowCount() - 1);
@@ -80,6 +90,7 @@ function showSurroundings() {
     asked.has("sort") && button("clear-sort", "Group by folder"),
     ticks.length > 0 && button("clear-ticks", "Untick all"),
     hidden > 0 && button("show-hidden", `${asked.has("hidden") ? "Hide" : "Show"} ${hidden} hidden`),
+    element("span", { id: "rows-below" }, rowsBelow()),
     button("to-charts", "Charts ↓"),
   ].filter(Boolean);
   const foot = document.getElementById("list-foot");
@@ -120,6 +131,9 @@ appeared("#runs-grid .ag-root").then(async () => {
   api.addEventListener("sortChanged", keepSort);
   api.addEventListener("filterChanged", keepFilter);
   api.addEventListener("modelUpdated", showSurroundings);
+  for (const event of ["bodyScroll", "gridSizeChanged"]) {
+    api.addEventListener(event, () => document.getElementById("rows-below")?.replaceChildren(rowsBelow()));
+  }
   api.addEventListener("gridSizeChanged", () => sent.order && showColumns());
   onChange((keys) => {
     if (!sent.order) return;

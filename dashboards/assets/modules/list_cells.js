@@ -156,6 +156,7 @@ export function columns(added, width) {
     figure("eta", "ETA"),
     figure("loss", "Loss"),
     figure("eval_loss", "Best eval loss"),
+    figure("reward", "Reward"),
     ...added.map(({ id, title }) => figure(id, title, true)),
     figure("tokens", "Tokens/s"),
     figure("mfu", "MFU"),

@@ -40,7 +40,7 @@ export function erase(card) {
 function save(card) {
   const { data, layout } = card.querySelector(".plot");
   if (!data) return;
-  const title = card.querySelector("h3").textContent.trim();
+  const [title, ...about] = [...card.querySelector("h3").childNodes].map((part) => part.textContent.trim());
   const lines = new Set(data.map((trace) => trace.meta.line).filter(Boolean));
   const named = new Set();
   const traces = data.map((trace) => {
@@ -48,7 +48,7 @@ function save(card) {
     if (isKey) named.add(trace.meta.line);
     return isKey ? { ...trace, showlegend: true, name: asText(trace.meta.line) } : trace;
   });
-  const subtitle = [lines.size === 1 ? [...lines][0] : "", card.querySelector("p").textContent].filter(Boolean).join(" · ");
+  const subtitle = [lines.size === 1 ? [...lines][0] : "", ...about, card.querySelector("p").textContent].filter(Boolean).join(" · ");
   const whole = {
     ...structuredClone(layout),
     title: { text: asText(title), subtitle: { text: asText(subtitle) }, x: 0.02 },
@@ -59,7 +59,7 @@ function save(card) {
     legend: { font: { size: named.size > 20 ? 9 : 12 } },
   };
   whole.xaxis.title ??= { text: layout.meta?.across };
-  const filename = title.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^-|-$/g, "").toLowerCase() || "chart";
+  const filename = `${title} ${card.querySelector("h3 small")?.textContent ?? ""}`.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^-|-$/g, "").toLowerCase() || "chart";
   const height = Math.max(PICTURE.height, 160 + 19 * named.size);
   Plotly.downloadImage({ data: traces, layout: whole, config: CONFIG }, { ...PICTURE, height, filename });
 }
