@@ -200,6 +200,7 @@ def test_a_sweep_of_how_runs_learn_is_ranked_by_its_result_and_rl_by_reward(pars
     assert names(wider) == ["quick", "good"] and "no bearing" not in notes(wider)
     poor, rich = with_facts(run("poor", 1, 0.01, reward=0.2), lr=1), with_facts(run("rich", 1, 0.02, reward=0.9), lr=2)
     assert names(by_reward := compare([poor, rich], group_by="lr")) == ["rich", "poor"] and by_reward.sort == "reward"
+    assert "last reward" in words.comparison_table(compare([poor, rich]))[0]
     assert compare([poor, good], group_by="lr").sort == "loss"
 
 
@@ -208,7 +209,7 @@ def test_a_setting_that_only_the_names_give_is_used_when_it_is_asked_for(parse):
     runs = [parse(header(seed=7) + steps(1, 20, loss=loss), f"{name}.log") for name, loss in given.items()]
     grouped = compare(runs, group_by="rho")
     means = [(group.config["rho"], group.figures["loss"].mean) for group in grouped.groups]
-    assert means == [(0.001, 1), (0.7, 4), (None, 9)] and "names, since no log states it: rho." in notes(grouped)
+    assert means == [(0.001, 1), (0.7, 4), (None, 9)] and "names: rho." in notes(grouped)
     assert compare(runs).runs[0].config == {}
     assert [group.config for group in compare(runs, group_by="seed").groups] == [{"seed": 7}]
     with pytest.raises(HubError, match="they differ in rho;"):

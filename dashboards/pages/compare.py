@@ -13,8 +13,9 @@ from dashboards.pages.compare_panels import by_size, differing_settings, lines_o
 from dashboards.view import View
 from dashboards.visit import Content, Offer, Visit
 from dashboards.widgets import Node, card, notes, picker
-from hub.analysis.compare import Comparison, compare, default_baseline, only_in_names
+from hub.analysis.compare import Comparison, compare, default_baseline
 from hub.analysis.overview import Overview
+from hub.analysis.sweep_keys import only_in_names
 from hub.errors import HubError
 from hub.store.order import natural
 from hub.store.reader import Run

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from hub.analysis import ranking
 from hub.analysis.cause import FAULT
-from hub.analysis.compare import Agreement, ComparedRun, Comparison, Group, Spread, sweeps_learning
+from hub.analysis.compare import Agreement, ComparedRun, Comparison, Group, Spread
 from hub.analysis.ranking import figure_value as figure_value
 from hub.analysis.scores import is_evaluation
 from hub.analysis.settings import SPELLINGS, setting, short_name
+from hub.analysis.sweep_keys import sweeps_learning
 from hub.words import spell
 from hub.words.listings import is_interruption
 from hub.words.speed import CONVENTION
@@ -246,7 +247,7 @@ def _ranking_notes(comparison: Comparison) -> list[str]:
 def _setting_notes(comparison: Comparison) -> list[str]:
     shown, runs, notes = _setting_columns(comparison), comparison.runs, []
     if comparison.from_names:
-        notes.append(f"Read from the runs' names, since no log states it: {_some(comparison.from_names)}.")
+        notes.append(f"Read from the runs' names: {_some(comparison.from_names)}.")
     if hidden := [key for key in telling_settings(comparison) if key not in shown]:
         notes.append(f"{spell.plural(len(hidden), 'more setting')} differ{'s' * (len(hidden) == 1)}: {_some(hidden)}.")
     if cut := [key for key, values in shown.items() if _shortened(values) != list(map(spell.setting, values))]:

@@ -49,12 +49,13 @@ function save(card) {
     return isKey ? { ...trace, showlegend: true, name: asText(trace.meta.line) } : trace;
   });
   const subtitle = [lines.size === 1 ? [...lines][0] : "", ...about, card.querySelector("p").textContent].filter(Boolean).join(" · ");
+  const rows = (subtitle.match(/\S.{0,109}(?= |$)|\S{110}/g) ?? []).map(asText);
   const whole = {
     ...structuredClone(layout),
-    title: { text: asText(title), subtitle: { text: asText(subtitle) }, x: 0.02 },
+    title: { text: asText(title), subtitle: { text: rows.join("<br>") }, x: 0.02, y: 1, yanchor: "top", pad: { t: 20 } },
     font: { ...layout.font, size: 14, color: PICTURE_INK },
     paper_bgcolor: "#fff",
-    margin: { l: 70, r: 24, t: 80, b: 56 },
+    margin: { l: 70, r: 24, t: 62 + 18 * Math.max(rows.length, 1), b: 56 },
     showlegend: traces.some((trace) => trace.showlegend !== false),
     legend: { font: { size: named.size > 20 ? 9 : 12 } },
   };
