@@ -7,7 +7,8 @@ from parsers.engine.recorder import Recorder
 from parsers.engine.rules import Role, group_slots, rule
 from parsers.engine.traits import Level
 from parsers.model.config import from_command, literal
-from parsers.model.masking import excerpt, mask_text
+from parsers.model.masking import MASK, excerpt, mask_text
+from parsers.model.nested import flattened
 from parsers.model.records import STAGE, Clue
 from parsers.model.schema import METRICS, Values
 from parsers.text.cells import (
@@ -35,6 +36,7 @@ __all__ = [
     "EPOCH",
     "EPOCH_AS_STEP",
     "ITEM",
+    "MASK",
     "METRICS",
     "NUMBER",
     "SMOOTHED",
@@ -59,6 +61,7 @@ __all__ = [
     "excerpt",
     "extra_field",
     "flatten",
+    "flattened",
     "frame_slots",
     "from_command",
     "group_slots",

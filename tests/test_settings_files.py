@@ -11,8 +11,8 @@ from support import append, follow, read, write
 
 from hub.analysis.flops import flops_per_token
 from parsers.documents.kind import Origin
-from parsers.documents.nested import MAX_SETTINGS, TOO_MANY_SETTINGS
 from parsers.documents.settings import MAX_BYTES, NAMES, TOO_LARGE, UNPARSED, SettingsReader, trust
+from parsers.model.nested import MAX_SETTINGS, TOO_MANY_SETTINGS
 from parsers.model.reader import ReadAgain
 from parsers.model.times import to_micros
 from parsers.readers import kind_of

@@ -11,10 +11,10 @@ from typing import Any
 
 from parsers.documents.implied import gpu_name, with_implied
 from parsers.documents.kind import Document, Origin
-from parsers.documents.nested import MAX_SETTINGS, TOO_MANY_SETTINGS, flattened
 from parsers.documents.plain_yaml import MAX_VALUES, TooManyValues, load_yaml
 from parsers.engine.saving import from_json_values, to_json_values
 from parsers.model.config import from_arguments
+from parsers.model.nested import MAX_SETTINGS, TOO_MANY_SETTINGS, flattened
 from parsers.model.reader import ReadAgain, ReaderState
 from parsers.model.records import AttemptRecord, Batch, Config, Details, Problem, Start
 from parsers.model.times import to_micros

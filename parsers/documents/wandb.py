@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 from parsers import console
 from parsers.documents import wandb_framing as framing
 from parsers.documents.kind import Document, Origin
-from parsers.documents.nested import TOO_MANY_SETTINGS
 from parsers.documents.points import Point, Points
 from parsers.documents.scalars import Scalars
 from parsers.documents.wandb_console import InnerConsole, Printed
@@ -19,6 +18,7 @@ from parsers.documents.wandb_records import Axis, History, Output, decode
 from parsers.documents.wandb_steps import Proof
 from parsers.engine.rulebook import Rulebook
 from parsers.engine.saving import from_json_values, to_json_values
+from parsers.model.nested import TOO_MANY_SETTINGS
 from parsers.model.reader import ReadAgain, ReaderState
 from parsers.model.records import AttemptRecord, Batch
 from parsers.model.schema import Values

@@ -6,9 +6,9 @@ from datetime import datetime
 from itertools import islice
 
 from parsers.documents.implied import with_implied
-from parsers.documents.nested import MAX_SETTINGS, flattened
 from parsers.documents.settings import from_wandb_metadata
 from parsers.documents.wandb_records import Environment, Exit, RunInfo, Settings
+from parsers.model.nested import MAX_SETTINGS, flattened
 from parsers.model.records import AttemptRecord, Config, Event, Start
 from parsers.model.times import to_micros
 
