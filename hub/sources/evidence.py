@@ -11,7 +11,7 @@ from itertools import combinations, pairwise, permutations, product
 from hub.analysis.resumes import counts_on, shared_ending
 from hub.sources import losses
 from hub.sources.clocks import MINUTE, Fit, are_days_apart, clock_fit
-from hub.sources.families import EVENTS, PLAIN, RANKS, STATE, TABLE, WANDB, WANDB_CONSOLE, classify, is_errors
+from hub.sources.families import EVENTS, PLAIN, RANKS, SNAPSHOTS, TABLE, WANDB, WANDB_CONSOLE, classify, is_errors
 from hub.sources.losses import Agreement, Trace
 from hub.sources.unit import Unit, nearby
 from hub.store.attempt import UNBOUNDED
@@ -190,7 +190,8 @@ def _equal_losses(owners: dict[Trace, Unit], why: str) -> Iterator[Link]:
     for trace, unit in owners.items():
         by_sort.setdefault(unit.sort, []).append(trace)
     pairs = [pair for sorts in permutations(by_sort.values(), 2) for pair in losses.likely_pairs(*sorts)]
-    states = _sets(dict.fromkeys(owners[t] for t in by_sort.get(STATE, ()) if why == "losses"), lambda unit: unit.home)
+    snapshots = dict.fromkeys(unit for unit in owners.values() if unit.sort in SNAPSHOTS and why == "losses")
+    states = _sets(snapshots, lambda unit: (unit.home, unit.sort))
     pairs += [(a.traces[0], b.traces[0]) for beside in states for a, b in combinations(beside[:_CROWD], 2)]
     for pair in {frozenset(pair): pair for pair in pairs}.values():
         mine, theirs = sorted(pair, key=lambda trace: not trace.is_estimated)
@@ -210,7 +211,7 @@ def _loss_fit(a: Unit, b: Unit, mine: Trace, theirs: Trace, agreed: Agreement) -
     if agreed.steps < needed or are_days_apart(mine.record, theirs.record):
         return None
     # A state is written by the job that has reached its step.
-    is_outrun = any(unit.sort == STATE and (unit.last or 0) > (other.last or 0) for unit, other in ((a, b), (b, a)))
+    is_outrun = any(one.sort in SNAPSHOTS and (one.last or 0) > (other.last or 0) for one, other in ((a, b), (b, a)))
     is_namesake = len({os.path.splitext(os.path.basename(unit.path))[0] for unit in (a, b)}) == 1
     return ends_apart == 0, not is_outrun, printed, is_namesake, -distance, clock or 0, -ends_apart, agreed.steps
 

@@ -23,8 +23,12 @@ _MONITOR = re.compile(r"Train_Samples_.+\.csv")  # DeepSpeed writes a file for e
 CONSOLE, LOG, TORCHRUN, WANDB_CONSOLE = "console", "log", "torchrun", "wandb console"
 WEB_LOG, RANKS, SERIES, LINES = "web log", "ranks", "series", "lines"
 STATE, EVENTS, TABLE, WANDB, EXPORT = "state", "events", "table", "wandb", "export"
-SORTS = (CONSOLE, LOG, TORCHRUN, WANDB_CONSOLE, WEB_LOG, RANKS, SERIES, LINES, STATE, EVENTS, TABLE, WANDB, EXPORT)
+HISTORY = "history"  # a script's own dump of its steps, which only its content tells from JSON lines
+SORTS = (
+    CONSOLE, LOG, TORCHRUN, WANDB_CONSOLE, WEB_LOG, RANKS, SERIES, LINES, STATE, HISTORY, EVENTS, TABLE, WANDB, EXPORT,
+)  # fmt: skip
 PLAIN = (CONSOLE, LOG)
+SNAPSHOTS = (STATE, HISTORY)  # each repeats all steps so far, so a job may leave many
 OF_ONE_JOB = (WANDB_CONSOLE, STATE, EVENTS, WANDB)  # a later job does not append to these
 _SORT_BY_NAME = {
     EXPORT: r"events\.out\.tfevents\.\d+\.trainhub|.*\.parquet",

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from hub.sources.evidence import Link, strongest_first
-from hub.sources.families import EVENTS, EXPORT, PLAIN, RANKS, SORTS, STATE, TABLE, WANDB, WANDB_CONSOLE, classify
+from hub.sources.families import EVENTS, EXPORT, PLAIN, RANKS, SNAPSHOTS, SORTS, TABLE, WANDB, WANDB_CONSOLE, classify
 from hub.sources.unit import Unit
 from hub.store.manifest import CONSOLE, Share, Tie
 
@@ -78,7 +78,7 @@ def group(units: list[Unit], links: list[Link], may_absorb: Callable[[str], bool
         is_sure = is_back or link.why in ("same_bytes", "same_start")
         if len(kept) > 1 or not (is_sure or _may_be_one(mine, theirs, starts)):
             starts |= {link.a: link.a} if link.is_one_start else {}
-            refused += [link] if link.why == "losses" and STATE not in (link.a.sort, link.b.sort) else []
+            refused += [link] if link.why == "losses" and {link.a.sort, link.b.sort}.isdisjoint(SNAPSHOTS) else []
             continue
         theirs.units += mine.units
         theirs.kept = next(iter(kept), None)
@@ -99,10 +99,10 @@ def _may_be_one(mine: Group, theirs: Group, starts: dict[Unit, Unit]) -> bool:
     beginning = min((unit.first for unit in units if unit.first is not None), default=None)
     for sort in {unit.sort for unit in mine.units} & {unit.sort for unit in theirs.units}:
         ours = list({starts[unit]: unit for unit in units if unit.sort == sort and unit.is_training}.values())
-        others = [unit for unit in units if unit.sort not in (sort, STATE)]
+        others = [unit for unit in units if unit.sort not in (sort, *SNAPSHOTS)]
         first = min((unit.first for unit in ours if unit.first is not None), default=beginning)
         afresh = [unit for unit in ours if unit.first == first]
-        if sort == STATE:
+        if sort in SNAPSHOTS:
             histories = {(unit.home, unit.config.get("total_steps"), _first_loss(unit)) for unit in ours}
             too_many = len(histories) > _most_starts(others, afresh=True)
         elif sort in PLAIN:

@@ -8,7 +8,19 @@ from functools import cached_property
 
 from hub.errors import HubError
 from hub.sources.discover import is_surely_log
-from hub.sources.families import EVENTS, EXPORT, LINES, PLAIN, STATE, TABLE, WANDB, WANDB_CONSOLE, WEB_LOG, classify
+from hub.sources.families import (
+    EVENTS,
+    EXPORT,
+    HISTORY,
+    LINES,
+    PLAIN,
+    STATE,
+    TABLE,
+    WANDB,
+    WANDB_CONSOLE,
+    WEB_LOG,
+    classify,
+)
 from hub.sources.losses import Trace
 from hub.store.attempt import known, merged
 from hub.store.manifest import CONSOLE, SETTINGS, TRAINER_STATE, Source
@@ -46,6 +58,11 @@ def shows_training(source: Source, *, explicit: bool) -> bool:
     return any(record.steps.format or record.steps.last is not None for record in records)
 
 
+def _is_bare_history(source: Source) -> bool:
+    """A job may leave one as well as the Trainer's state, which has its settings too."""
+    return source.kind == TRAINER_STATE and not any(record.config for record in source.attempts)
+
+
 def _without_bar(record: AttemptRecord) -> AttemptRecord:
     return replace(record, steps=replace(record.steps, position=None))
 
@@ -70,6 +87,8 @@ class Unit:
     @cached_property
     def sort(self) -> str:
         by_path = classify(self.path).sort
+        if by_path == LINES and any(map(_is_bare_history, self.sources)):
+            return HISTORY
         kinds = (_SORT_OF_KIND.get(source.kind) for source in self.sources)
         return by_path if by_path == EXPORT else next(filter(None, kinds), by_path)
 

@@ -1,4 +1,4 @@
-"""The Hugging Face Trainer's trainer_state.json, indented or on one line.
+"""The Hugging Face Trainer's trainer_state.json, or an array of step records alone; indented or on one line.
 
 It is scanned for its brackets and not parsed as JSON, so that a file of any size takes little memory, each row knows
 its line, and a file that is cut short gives what it holds.
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from parsers.documents.kind import Document
+from parsers.documents.step_records import OwnRecords, by_words, is_trainers, opens_history
 from parsers.engine.ledger import Ledger
 from parsers.engine.recorder import Recorder
 from parsers.engine.saving import from_json_values, to_json_values
@@ -39,6 +40,8 @@ class _State:
     line: int = 1
     depth: int = 0
     in_history: bool = False
+    is_array: bool = False  # the history is the whole document
+    is_own: bool | None = None  # its records are not the Trainer's; None before the first
     has_ended: bool = False
     reached: int = 0  # the step at which the file was written
     entry_at: Line | None = None
@@ -49,8 +52,11 @@ class _State:
 class TrainerStateReader:
     def __init__(self, saved: ReaderState | None = None) -> None:
         self._state = from_json_values(saved.data, _State) if saved else _State()
-        self._records, self._log = NumberedRecords(), Recorder(lambda: None, {}, self._state.ledger)
-        self._log.format = self._records
+        self._log = Recorder(lambda: None, {}, self._state.ledger)
+        self._choose_records()
+
+    def _choose_records(self) -> None:
+        self._log.format = self._records = OwnRecords() if self._state.is_own else NumberedRecords()
 
     def save(self) -> ReaderState:
         return ReaderState(KIND, to_json_values(self._state))
@@ -69,7 +75,7 @@ class TrainerStateReader:
             state.line += piece["text"].count(b"\n")
             if piece["bracket"] in (b"{", b"["):
                 self._open(piece)
-            elif piece["bracket"] and state.depth:
+            elif piece["bracket"] and state.depth and not state.has_ended:
                 self._close(piece)
         state.offset += len(data)
         return state.ledger.take_batch()
@@ -94,6 +100,8 @@ class TrainerStateReader:
                     state.ledger.add_problem(_AFTER_THE_END, number)
         elif state.entry_at and state.depth <= MAX_DEPTH:
             state.entry = DICT_KEYS.read(visible(raw)) | state.entry
+        elif not state.depth:
+            state.is_array &= not raw.strip()  # else the bracket was a title's
         elif state.depth == _IN_DOCUMENT:
             for key, value in _SETTING.findall(visible(raw)):
                 if key == "global_step":
@@ -103,8 +111,13 @@ class TrainerStateReader:
 
     def _open(self, piece: re.Match[bytes]) -> None:
         state, is_object = self._state, piece["bracket"] == b"{"
-        if state.has_ended or not (state.depth or is_object):
+        if state.has_ended:
             return
+        if not (state.depth or is_object):
+            state.is_array = True
+            return
+        if state.is_array and not state.depth:
+            state.depth, state.in_history = _IN_HISTORY, True
         state.depth += 1
         if state.depth > MAX_DEPTH:
             self._log.problem(_TOO_DEEP, Line("", state.line))
@@ -118,15 +131,26 @@ class TrainerStateReader:
     def _close(self, piece: re.Match[bytes]) -> None:
         state = self._state
         if state.depth == _IN_ENTRY and state.entry_at:
-            self._records.report(self._log, state.entry_at, state.entry)
+            self._report(state.entry_at, state.entry)
             state.entry_at, state.entry = None, {}
         state.depth -= 1
-        state.has_ended = not state.depth
+        state.has_ended = state.depth == (_IN_DOCUMENT if state.is_array else 0)
         # The last checkpoint is written before the summary is logged.
         if state.has_ended and state.reached and state.reached == self._log.config.get("total_steps"):
             line = Line("global_step has reached max_steps", state.line, state.offset + piece.start("bracket"))
             self._log.tick(line, state.reached)
             self._log.finished(line)
 
+    def _report(self, line: Line, entry: Values) -> None:
+        state = self._state
+        if state.is_array and state.is_own is None:
+            state.is_own = not is_trainers(entry)
+            self._choose_records()
+        self._records.report(self._log, line, by_words(entry) if state.is_own else entry)
 
-DOCUMENT = Document(KIND, lambda head, path: bool(_OPENING.match(head)), lambda saved, _: TrainerStateReader(saved))
+
+def _recognises(head: bytes, path: str) -> bool:
+    return bool(_OPENING.match(head)) or opens_history(head, path)
+
+
+DOCUMENT = Document(KIND, _recognises, lambda saved, _: TrainerStateReader(saved))
