@@ -7,7 +7,7 @@ from parsers.model.records import Batch
 
 # Raise this when saved state no longer fits the code, or stored rows must be corrected. Logs that are still on disk
 # are then read from the start.
-STATE_VERSION = 4
+STATE_VERSION = 5
 
 
 @dataclass(frozen=True)

@@ -2,5 +2,6 @@
 
 from parsers.formats.generic.reader import Generic
 from parsers.formats.generic.slime import Rollouts
+from parsers.formats.generic.verl import VerlConfig
 
-__all__ = ["Generic", "Rollouts"]
+__all__ = ["Generic", "Rollouts", "VerlConfig"]
