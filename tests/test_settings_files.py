@@ -70,7 +70,7 @@ SAMPLES = [
     ("config.yaml", WANDB_CONFIG),
     ("wandb-metadata.json", json.dumps(METADATA, indent=2)),
     ("config.json", json.dumps(LLAMA_7B)),
-    ("train_config.toml", "[training]\nsteps = 10\nseq_len = 2048\nsince = 2025-03-01\n"),
+    ("training_config.toml", "[training]\nsteps = 10\nseq_len = 2048\nsince = 2025-03-01\n"),
 ]
 
 

@@ -34,7 +34,7 @@ _BY_TRUST = (
     r"adapter_config\.json",
     r"params\.json",
     r"ds_config\.json",
-    r"train_config\.(?:ya?ml|json|toml)",
+    r"train(?:ing)?_config\.(?:ya?ml|json|toml)",
     re.escape(_METADATA),
     r"config\.ya?ml",
     r"hparams\.ya?ml",
