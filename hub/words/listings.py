@@ -76,8 +76,9 @@ class Listing:
         if self.error:
             return {key: getattr(self, key) for key in _KEYS_WHEN_DAMAGED}
         keys = vars(self) | {"cause": self.cause and vars(self.cause)}
-        left_out = ("error",) if self.members is not None else ("error", "chain", "members")
-        return {key: value for key, value in keys.items() if key not in left_out}
+        for left_out in ("error",) if self.members is not None else ("error", "chain", "members"):
+            del keys[left_out]
+        return keys
 
 
 @dataclass
