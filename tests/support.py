@@ -118,6 +118,9 @@ def start_process(*command, warm="auto", **options):
     if warm == "auto":
         is_ours, name = command[: len(TRAINHUB)] == TRAINHUB, "".join(command[len(TRAINHUB) :][:1])
         warm = {"run": None, "serve": "dashboard"}.get(name, "commands") if is_ours else None
+        if warm and name in ("serve", "watch"):
+            # A fork starts so fast that a log written just before it would count as written while it watched.
+            time.sleep(0.06)
     return fork_servers.start(command, warm, **options)
 
 

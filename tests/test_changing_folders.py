@@ -3,7 +3,6 @@
 import gzip
 import itertools
 import json
-import os
 import shutil
 import time
 from datetime import timedelta
@@ -188,9 +187,7 @@ def test_a_second_sidecar_hands_the_folder_to_the_one_that_has_the_console(work,
     events(work / "out" / "runs" / "Mar01_10-00-00_host", 0, 5, 50)
     spawn(*TRAINHUB, "watch", work / "out")
     until(lambda: has_step(store, "out", 50))
-    log = write(work / "train.log", console(5, 50))
-    os.utime(log, (time.time() - 5,) * 2)  # or its lines could get today's times, and the event file has old ones
-    spawn(*TRAINHUB, "watch", log, *options)
+    spawn(*TRAINHUB, "watch", write(work / "train.log", console(5, 50)), *options)
     until(lambda: store.names() == ["train"] and len(store.run("train").manifest.sources) == 2)
     assert losses(store.run("train")) == exactly(5, 50)
 
