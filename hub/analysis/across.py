@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hub.analysis.series import Curve, smooth
+from hub.analysis.series import Curve
 from parsers.model.schema import Array
 
 
@@ -34,8 +34,7 @@ def difference(base: Curve, other: Curve) -> Curve:
 
 def band(curves: Sequence[Curve], smoothing: float = 0) -> Band:
     """Of the smoothed curves, at the points of the one that reaches furthest, and of the others before it begins."""
-    if smoothing:
-        curves = [Curve(curve.x, smooth(curve.y, smoothing), curve.rows) for curve in curves]
+    curves = [curve.smoothed(smoothing) for curve in curves]
     furthest = max(curves, key=lambda curve: (curve.x.max() if len(curve.x) else -np.inf, len(curve.x)))
     begins = furthest.x.min() if len(furthest.x) else np.inf
     x = np.unique(np.concatenate([furthest.x, *(curve.x[curve.x < begins] for curve in curves)]))

@@ -9,7 +9,7 @@ from hub.analysis import across
 from hub.analysis.columns import load
 from hub.analysis.compare import Comparison, Group, compare
 from hub.analysis.leading import leading_metrics
-from hub.analysis.series import Curve, Curves, smooth, thin
+from hub.analysis.series import Curve, Curves, thin
 from hub.store.derive import derived_columns
 from hub.store.reader import Run
 from parsers.model.schema import DERIVABLE, Array
@@ -174,16 +174,12 @@ def _note_doubts(panel: Panel, run: Run, metric: str, axis: str, curves: Curves)
         panel.x_doubts.derived.append(run.name)
 
 
-def _smoothed(curve: Curve, weight: float) -> Curve:
-    return Curve(curve.x, smooth(curve.y, weight), curve.rows) if weight else curve
-
-
 def _thinned(curve: Curve) -> Curve:
     return curve.take(thin(curve.y, _MOST_POINTS))
 
 
 def _line(index: int, curve: Curve, weight: float) -> Line:
-    shown = _thinned(_smoothed(curve, weight))
+    shown = _thinned(curve.smoothed(weight))
     return Line(index, shown.x, shown.y, curve.x[np.isnan(curve.y)], _thinned(curve) if weight else None)
 
 

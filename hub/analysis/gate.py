@@ -194,10 +194,10 @@ def _loss_difference(mine: Columns, theirs: Columns, limit: float) -> LossDiffer
     if not len(steps):
         return LossDifference(limit)
     loss, reference = mine["loss"][here], theirs["loss"][there]
-    sizes = np.abs(loss - reference)
-    at, above = int(sizes.argmax()), steps[sizes > (limit + 10.0**-_DECIMALS if limit else 0)]
     if not (loss.any() or reference.any()):
         return LossDifference(limit, len(steps), all_zero=True)
+    sizes = np.abs(loss - reference)
+    at, above = int(sizes.argmax()), steps[sizes > (limit + 10.0**-_DECIMALS if limit else 0)]
     first_above = int(above[0]) if len(above) else None
     return LossDifference(
         limit, len(steps), float(sizes[at]), int(steps[at]), float(loss[at]), float(reference[at]), first_above

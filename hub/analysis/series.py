@@ -31,6 +31,9 @@ class Curve:
     def take(self, chosen: Array | slice) -> "Curve":
         return Curve(self.x[chosen], self.y[chosen], self.rows[chosen])
 
+    def smoothed(self, weight: float) -> "Curve":
+        return Curve(self.x, smooth(self.y, weight), self.rows) if weight else self
+
     def window(self, low: float | None, high: float | None) -> slice:
         """The points in a range, and one more on each side so that the line reaches the edges."""
         inside = np.flatnonzero(

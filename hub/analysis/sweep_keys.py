@@ -31,8 +31,10 @@ def only_in_names(table: list[ComparedRun]) -> dict[str, list[float | None]]:
 def add_named(asked: list[str], table: list[ComparedRun]) -> list[str]:
     """Only those that are asked for: `llama3` and `job7` are no settings."""
     named = {key: values for key, values in only_in_names(table).items() if key in asked}
-    for index, row in enumerate(table):
-        row.whole_config = row.whole_config | {k: each[index] for k, each in named.items() if each[index] is not None}
+    for key, values in named.items():
+        for row, value in zip(table, values, strict=True):
+            if value is not None:
+                row.whole_config = row.whole_config | {key: value}  # a copy, since it is the run's own
     return list(named)
 
 
