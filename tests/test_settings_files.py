@@ -70,7 +70,7 @@ SAMPLES = [
     ("config.yaml", WANDB_CONFIG),
     ("wandb-metadata.json", json.dumps(METADATA, indent=2)),
     ("config.json", json.dumps(LLAMA_7B)),
-    ("training_config.toml", "[training]\nsteps = 10\nseq_len = 2048\nsince = 2025-03-01\n"),
+    ("train_config.toml", "[training]\nsteps = 10\nseq_len = 2048\nsince = 2025-03-01\n"),
 ]
 
 
@@ -219,6 +219,7 @@ def test_a_file_that_grows_or_is_rewritten_is_read_anew(tmp_path):
 def test_logs_are_never_settings():
     assert kind_of(b'{"global_step": 1, "log_history": []}', "run/config.json") == "trainer_state"
     assert kind_of(b'{"loss": 2, "step": 1}\n{"loss": 1, "step": 2}\n', "run/params.json") == "console"
+    assert all(map(NAMES.fullmatch, ["train_config.toml", "training_config.json"]))
     assert not any(map(NAMES.fullmatch, ["trainer_state.json", "train_config.log", "generation_config.json"]))
     assert 0 == trust("train.log") < trust("config.json") < trust("config.yaml") < trust("args.json")
 
