@@ -86,3 +86,25 @@ def test_no_gpu_save_path_or_pinned_metric_is_cut_on_the_page_or_in_the_report(p
         page, "[...document.querySelectorAll('.scrolls')].every(box => box.scrollHeight <= box.clientHeight)"
     )
     expect(page.locator("tr", has_text="GiB")).to_have_count(128)
+
+
+def test_a_chart_may_be_erased_at_any_moment_of_its_drawing(page, site, store, log):
+    store_logs(store, log)
+    page.goto(site() + "/run?run=train")
+    drawn(page, "metric:loss", "data.length")
+    left = page.evaluate(
+        """async () => {
+            const { draw, erase } = await import("/assets/modules/plot.js");
+            const card = document.querySelector(".chart[data-chart='metric:loss']");
+            const figure = { caption: "", notes: [], data: [{ x: [1, 2], y: [3, 4] }], layout: {} };
+            const left = [];
+            for (let ticks = 0; ticks < 12; ticks++) {
+                const drawing = draw(card, structuredClone(figure));
+                for (let tick = 0; tick < ticks; tick++) await null;
+                await Promise.all([drawing, erase(card)]);
+                left.push(card.querySelectorAll(".trace").length);
+            }
+            return left;
+        }"""
+    )
+    assert left == [0] * 12

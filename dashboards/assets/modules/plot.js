@@ -8,13 +8,23 @@ const isTouch = matchMedia("(pointer: coarse)").matches;
 const sizeOf = (plot) => ({ width: plot.clientWidth, height: plot.clientHeight });
 const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
+const busy = new WeakMap();
+
+/** Plotly goes on with a change after its call returns, and fails if the plot is purged meanwhile. */
+function inTurn(plot, change) {
+  const changed = (busy.get(plot) ?? Promise.resolve()).then(change, change);
+  busy.set(plot, changed);
+  return changed;
+}
+
+function fit(plot) {
+  const { width, height } = sizeOf(plot);
+  const isOff = width && plot.layout && (width !== plot.layout.width || height !== plot.layout.height);
+  return isOff && Plotly.relayout(plot, { width, height });
+}
+
 const resizes = new ResizeObserver((entries) => {
-  for (const { target: plot } of entries) {
-    const { width, height } = sizeOf(plot);
-    if (width && plot.layout && (width !== plot.layout.width || height !== plot.layout.height)) {
-      Plotly.relayout(plot, { width, height });
-    }
-  }
+  for (const { target: plot } of entries) inTurn(plot, () => fit(plot));
 });
 
 export async function draw(card, figure) {
@@ -25,15 +35,15 @@ export async function draw(card, figure) {
   if (!figure.data.length) return erase(card);
   // Under a finger, a drag scrolls the page. Plotly writes into the layout, and two cards may share a figure.
   const layout = { ...structuredClone(figure.layout), ...sizeOf(plot), dragmode: isTouch ? false : "zoom" };
-  await Plotly.react(plot, figure.data, layout, CONFIG);
   resizes.observe(plot);
+  await inTurn(plot, () => Plotly.react(plot, figure.data, layout, CONFIG));
   singleOut();
 }
 
 export function erase(card) {
   const plot = card.querySelector(".plot");
   resizes.unobserve(plot);
-  if (plot.data) Plotly.purge(plot);
+  return inTurn(plot, () => plot.data && Plotly.purge(plot));
 }
 
 /** A picture stands alone, so it gets the title, legend and notes that the page has around the chart. */
