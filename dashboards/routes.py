@@ -107,7 +107,7 @@ def _label_request() -> tuple[list[str], LabelChange]:
 
 
 def is_route(path: str) -> bool:
-    return path.startswith("/api/") or path in ("/healthz", "/metrics")
+    return path.startswith("/api/") or path in ("/healthz", "/metrics", "/send.pyz")
 
 
 def add_routes(server: flask.Flask, state: State) -> None:
@@ -178,7 +178,7 @@ def add_routes(server: flask.Flask, state: State) -> None:
 
     @server.get("/api/<path:unknown>")
     def other(unknown: str) -> flask.Response:
-        known = "/api/runs, /api/run, /api/fleet, /api/series, /api/export.csv and POST /api/labels"
+        known = "/api/runs, /api/run, /api/fleet, /api/series, /api/export.csv, POST /api/labels and POST /api/send"
         return _json({"error": f"The routes are {known}."}, 404)
 
     @server.get("/metrics")

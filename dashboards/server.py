@@ -16,11 +16,14 @@ from flask_compress import Compress
 
 from dashboards.guard import add_guard
 from dashboards.routes import add_routes, is_route
+from dashboards.send_routes import add_send_routes
 from dashboards.state import State
 from hub.errors import HubError
+from hub.ingest.inbox import Inbox
 from hub.store.folder import Store
 
 _THREADS = 6
+_LARGEST_BODY = 16 << 20
 
 
 def create_app(
@@ -30,12 +33,14 @@ def create_app(
     hosts: Sequence[str] = (),
     write_token: str | None = None,
     watched: Sequence[str] = (),
+    inbox: Inbox | None = None,
 ) -> flask.Flask:
     prefix = f"/{url_prefix.strip('/')}".rstrip("/")
     if not re.fullmatch(r"(/[\w.~@-]+)*", prefix, re.ASCII):
         raise HubError(f"{url_prefix} cannot be a URL prefix; write it as /trainhub, in letters, digits, - and _.")
     routes, state, loading = _guarded(token, prefix, hosts, write_token), State(store, watched), threading.Lock()
     add_routes(routes, state)
+    add_send_routes(routes, inbox)
     answer = routes.wsgi_app
 
     @cache
@@ -62,7 +67,7 @@ def create_app(
 
 def _guarded(token: str | None, prefix: str, hosts: Sequence[str], write_token: str | None) -> flask.Flask:
     server = flask.Flask(__name__, static_folder=None)
-    server.config.update(COMPRESS_LEVEL=1, COMPRESS_BR_LEVEL=1, MAX_CONTENT_LENGTH=16 << 20)
+    server.config.update(COMPRESS_LEVEL=1, COMPRESS_BR_LEVEL=1, MAX_CONTENT_LENGTH=_LARGEST_BODY)
     Compress(server)
     add_guard(server, token, prefix, hosts, write_token)
 
@@ -82,14 +87,17 @@ def start(
     hosts: Sequence[str],
     write_token: str | None = None,
     watched: Sequence[str] = (),
+    inbox: Inbox | None = None,
 ) -> tuple[str, str | None]:
     """Serve on a background thread. Returns the URL, and the token if one had to be made up."""
     host, port = listener.getsockname()[:2]
     address = ipaddress.ip_address(host)
     generated = None if token or address.is_loopback else secrets.token_urlsafe(18)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    app = create_app(store, token or generated, url_prefix, hosts, write_token, watched)
-    server = waitress.create_server(app, sockets=[listener], threads=_THREADS, connection_limit=500, ident="trainhub")
+    app = create_app(store, token or generated, url_prefix, hosts, write_token, watched, inbox)
+    # waitress saves a whole body before we see it. Up to twice our limit, the refusal is in our words.
+    limits = {"threads": _THREADS, "connection_limit": 500, "max_request_body_size": 2 * _LARGEST_BODY}
+    server = waitress.create_server(app, sockets=[listener], ident="trainhub", **limits)
     threading.Thread(target=server.run, daemon=True).start()
     shown = socket.gethostname() if address.is_unspecified else f"[{host}]" if address.version == 6 else host
     return f"http://{shown}:{port}/{url_prefix.strip('/')}".rstrip("/") + "/", generated

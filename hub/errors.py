@@ -1,8 +1,13 @@
 """Errors that are shown to the user as they are: one sentence, with cause and remedy."""
 
+from __future__ import annotations
+
 import os
 import shlex
-from typing import Self
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import Self
 
 
 class HubError(Exception):

@@ -11,9 +11,10 @@ from support import append, follow, read, write
 
 from hub.analysis.flops import flops_per_token
 from parsers.documents.kind import Origin
-from parsers.documents.settings import MAX_BYTES, NAMES, TOO_LARGE, UNPARSED, SettingsReader, trust
+from parsers.documents.settings import MAX_BYTES, TOO_LARGE, UNPARSED, SettingsReader
 from parsers.model.nested import MAX_SETTINGS, TOO_MANY_SETTINGS
 from parsers.model.reader import ReadAgain
+from parsers.model.settings_names import NAMES, trust
 from parsers.model.times import to_micros
 from parsers.readers import kind_of
 

@@ -8,7 +8,7 @@ from dashboards.charts.figures import Figure, empty
 from dashboards.charts.pens import Pen
 from dashboards.charts.sketch import Trace, label
 from hub.analysis.compare import Comparison, figure_value
-from hub.store.order import natural
+from hub.store.file_names import natural
 from hub.words import spell
 from hub.words.comparison import sort_keys, telling_settings
 

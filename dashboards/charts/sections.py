@@ -11,7 +11,7 @@ from dash import html
 from dashboards.charts.figures import DIFFERENCE, METRIC, Charts
 from dashboards.markup import Markup, Node
 from dashboards.widgets import data
-from hub.store.order import natural
+from hub.store.file_names import natural
 from hub.words.metrics import ROLE_TITLES, metric_title
 from parsers.model.schema import METRICS
 

@@ -9,7 +9,7 @@ from dashboards.view import View, query_of
 from dashboards.visit import Content, Offer, Visit
 from dashboards.widgets import Node, control, notes, picker
 from hub.errors import HubError
-from hub.store.order import natural
+from hub.store.file_names import natural
 from hub.words import spell
 from hub.words.metrics import metric_title
 

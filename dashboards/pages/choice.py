@@ -52,4 +52,4 @@ def choose(hub: State, asked: tuple[str, ...]) -> Choice:
 def statuses(hub: State) -> list[tuple[str, str, bool]]:
     """Of every run and chain, and whether it is hidden. A status changes with the time, too."""
     rows = (*hub.listings(shared=True), *hub.listings(shared=True, chains=True))
-    return [(row.name, row.status, row.hidden) for row in rows]
+    return [(row.name, row.shown_status, row.hidden) for row in rows]

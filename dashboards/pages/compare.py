@@ -17,7 +17,7 @@ from hub.analysis.compare import Comparison, compare, default_baseline
 from hub.analysis.overview import Overview
 from hub.analysis.sweep_keys import only_in_names
 from hub.errors import HubError
-from hub.store.order import natural
+from hub.store.file_names import natural
 from hub.store.reader import Run
 from hub.words import comparison as words
 from hub.words import spell

@@ -12,7 +12,7 @@ from dashboards.widgets import Node, card, data, pill, run_link, table
 from hub.analysis.compare import Comparison
 from hub.analysis.ranking import is_ascending
 from hub.analysis.settings import short_name
-from hub.store.order import natural
+from hub.store.file_names import natural
 from hub.words import comparison as words
 from hub.words import spell
 

@@ -14,6 +14,7 @@ from dashboards.visit import Content, Visit
 from dashboards.widgets import Node, card, data
 from hub.errors import HubError
 from hub.words.notices import place_in_chain
+from hub.words.summary import lapse_notes
 
 _DETAILS = ("timeline", "events", "gpus", "inspection", "files", "config")
 _CONFIG_SEARCH = Markup('<input id="config-search" class="field" type="search" placeholder="Search the config…">')
@@ -33,7 +34,8 @@ def news(visit: Visit) -> list[object]:
     with contextlib.suppress(HubError):
         summary, chain = hub.summary(name), hub.chain_of(name)
         # The summary of a long live run may lag a moment behind its stamp.
-        return [hub.catalogue.stamp(name), summary.status, summary.run is hub.run(name) or id(summary), chain]
+        lapse = lapse_notes(summary)
+        return [hub.catalogue.stamp(name), summary.status, lapse, summary.run is hub.run(name) or id(summary), chain]
     return [hub.catalogue.stamp(name)]
 
 

@@ -31,7 +31,7 @@ def heading(summary: Summary, *actions: Node) -> Node:
     about = [listed.format, f"a chain of {spell.plural(len(listed.members), 'job')}" if listed.members else None]
     title = [
         html.H1(summary.run.name),
-        pill(listed.status, calm=listed.is_interrupted),
+        pill(listed.shown_status, calm=listed.is_interrupted),
         html.Span(" · ".join(filter(None, about)), className="muted"),
     ]
     return html.Div([*title, *actions], className="title")

@@ -13,7 +13,7 @@ from hub.analysis.overview import Overview
 from hub.analysis.scores import is_evaluation
 from hub.analysis.settings import setting, short_name
 from hub.errors import HubError
-from hub.store.order import natural
+from hub.store.file_names import natural
 from hub.words import spell
 from hub.words.listings import Listing
 from parsers.model.schema import MEASURES
@@ -28,7 +28,8 @@ _LONGEST_CAUSE = 300
 def is_urgent(run: Listing) -> bool:
     """Live, or broken within the last day."""
     is_new = run.updated is None or time.time() - run.updated < _NEW_S
-    return run.status in _URGENT[:2] or (run.status in _URGENT and is_new and not run.is_interrupted)
+    is_broken = (run.status in _URGENT and not run.is_interrupted) or run.sender is not None
+    return run.status in _URGENT[:2] or (is_broken and is_new)
 
 
 def folders(names: Sequence[str]) -> dict[str, str]:
@@ -45,7 +46,7 @@ def run_rows(hub: State, columns: Sequence[str]) -> list[Row]:
 
     def order(top: Listing) -> tuple[Any, ...]:
         if is_urgent(top):
-            return _URGENT.index(top.status), (), name_order(top.name)
+            return _URGENT.index("stalled" if top.sender else top.status), (), name_order(top.name)
         return len(_URGENT), name_order(folder_of[top.name]), name_order(top.name)
 
     for top in sorted(tops, key=order):
@@ -87,7 +88,7 @@ def _row(run: Listing, brief: Overview | None, columns: Sequence[str]) -> Row:
     return {
         "name": run.name,
         "order": name_order(run.name),
-        "status": run.status,
+        "status": run.shown_status,
         "calm": run.is_interrupted,
         "format": run.format,
         "done": min(step / total, 1) if step is not None and total else None,

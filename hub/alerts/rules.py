@@ -10,7 +10,7 @@ from hub.analysis.overview import Overview
 from hub.analysis.status import is_finished
 from hub.analysis.summary import current_stall, summarise
 from hub.store.attempt import RunAttempt
-from hub.words.alerts import Alert, failure_alert, finish_alert, incident_alert
+from hub.words.alerts import Alert, failure_alert, finish_alert, incident_alert, lapse_alert
 from parsers.model.records import events_in
 
 _RECENT_ROWS = 5000
@@ -46,6 +46,9 @@ def news(brief: Overview, memory: Memory, *, hurry: bool = False) -> list[Alert]
         if incident.kind != "overflow" and memory.is_news(attempt, incident.kind, incident.step, incident.until):
             needs_rewind = incident.detail is Nan.LOSS and attempt is run.attempts[-1] and bool(brief.pulse.blame)
             alerts.append(incident_alert(run.name, incident, restart() if needs_rewind else None))
+    lapse = brief.lapse() if brief.status() == "stopped" and run.attempts else None
+    if lapse and memory.is_news(run.attempts[-1], "sender", run.last_step, run.last_step):
+        alerts.append(lapse_alert(run.name, run.attempts[-1].number, run.last_step, lapse))
     for attempt in run.attempts:
         blame, step = blame_for(attempt), attempt.record.steps.position
         # A NaN that the job lives through has been told as an incident, but a death after it is news.

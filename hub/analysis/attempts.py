@@ -12,7 +12,7 @@ from hub.analysis.changes import changes
 from hub.analysis.columns import Columns, median
 from hub.analysis.status import is_finished
 from hub.store.attempt import RunAttempt
-from hub.store.order import job_id
+from hub.store.file_names import job_id
 from hub.store.reader import Run
 from parsers.model.records import Config
 from parsers.model.schema import Array

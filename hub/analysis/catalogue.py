@@ -11,8 +11,8 @@ from hub.analysis.overview import Overview, overview
 from hub.analysis.resumes import Leg
 from hub.errors import HubError, RunDamaged
 from hub.store.commits import Stamp
+from hub.store.file_names import natural
 from hub.store.folder import Store
-from hub.store.order import natural
 from hub.store.reader import Run
 from hub.store.views import as_one
 

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from hub.store.derive import extra_values
-from hub.store.order import natural
+from hub.store.file_names import natural
 from hub.store.reader import Run
 
 _MODEL_PARALLEL = ("tensor_model_parallel_size", "pipeline_model_parallel_size", "model_parallel_size")

@@ -13,7 +13,7 @@ from hub.analysis.chains import Chain
 from hub.analysis.columns import load
 from hub.analysis.costs import Cost, costs
 from hub.errors import HubError
-from hub.store.order import natural
+from hub.store.file_names import natural
 from hub.store.reader import Run
 from hub.store.views import as_one
 from parsers.model.records import events_in

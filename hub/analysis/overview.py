@@ -11,6 +11,7 @@ from hub.analysis import eta, speed
 from hub.analysis.columns import Columns
 from hub.analysis.leading import leading_metrics
 from hub.analysis.scores import Score, figure_from, score
+from hub.analysis.sending import Sending
 from hub.analysis.status import SHORTEST_STALL_S, Pulse, pulse
 from hub.store.reader import Run
 
@@ -47,6 +48,9 @@ class Overview:
 
     def status(self, now: float | None = None) -> str:
         return self.pulse.status(self.run, now)
+
+    def lapse(self, now: float | None = None) -> Sending | None:
+        return self.pulse.lapse(self.run, now)
 
     def is_over(self) -> bool:
         """Whether all of its logs is stored, and no more steps are expected."""

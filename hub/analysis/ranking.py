@@ -10,7 +10,7 @@ from hub.analysis.cause import FAULT
 from hub.analysis.measurements import ToTarget
 from hub.analysis.scores import lower_is_better
 from hub.analysis.settings import identity, setting
-from hub.store.order import natural
+from hub.store.file_names import natural
 from parsers.model.records import Config
 
 SPEEDS = ("tokens_per_s_per_gpu", "tokens_per_s", "step_time_s", "mfu")

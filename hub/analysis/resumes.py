@@ -14,8 +14,8 @@ from hub.analysis.attempts import differences
 from hub.analysis.columns import Columns, load
 from hub.errors import HubError
 from hub.store.attempt import known
+from hub.store.file_names import job_id, natural
 from hub.store.manifest import SETTINGS
-from hub.store.order import job_id, natural
 from hub.store.reader import Run
 from parsers.model.records import Config
 from parsers.model.schema import ROWS

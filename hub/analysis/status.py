@@ -9,6 +9,7 @@ import numpy as np
 
 from hub.analysis.cause import Blame, blame_for
 from hub.analysis.columns import Columns, median, zone
+from hub.analysis.sending import Sending, sending
 from hub.store.attempt import RunAttempt
 from hub.store.lock import holder
 from hub.store.manifest import Source
@@ -41,11 +42,20 @@ class Pulse:
             return self.ended or "stopped"
         if now - self.stepped < self.patience:
             return "running"
+        if (sent := sending(run, now)) and sent.state != "sending":
+            return "stopped"
         if now - self.written < self.patience:
             return "stalled"
         # A silent log cannot tell a hang from a job that is gone, unless a sidecar is still beside it.
         watched = self.seen_advancing and now - self.stepped < GIVE_UP_S and run.folder and holder(run.folder)
         return "stalled" if watched else "stopped"
+
+    def lapse(self, run: Run, now: float | None = None) -> Sending | None:
+        """Of a sent run that may have gone on without the hub hearing of it."""
+        if self.ended or not (sent := sending(run, now or time.time())):
+            return None
+        was_live = (sent.heard or 0) - self.stepped < (GIVE_UP_S if self.seen_advancing else self.patience)
+        return sent if sent.behind_bytes or (sent.state == "silent" and was_live and self.is_recent) else None
 
 
 def pulse(run: Run, recent: Columns) -> Pulse:

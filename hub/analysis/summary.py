@@ -41,6 +41,11 @@ class Summary:
         return self.overview.pulse.blame
 
     @property
+    def is_halted(self) -> bool:
+        """As far as is known: a sent run may be going on unheard."""
+        return self.status in ("failed", "stopped", "stalled") and not self.overview.lapse()
+
+    @property
     def goodput(self) -> float | None:
         return self.time["useful"] / sum(self.time.values()) if self.time else None
 

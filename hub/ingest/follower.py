@@ -18,7 +18,7 @@ from hub.ingest.reading import Reading
 from hub.ingest.run_draft import RunDraft
 from hub.sources import copies, generations
 from hub.sources.chunks import BLOCK, continues
-from hub.sources.discover import is_surely_log
+from hub.sources.discover import PROBE, is_surely_log
 from hub.sources.families import OF_ONE_JOB, STATE, classify
 from hub.sources.job import Job
 from hub.sources.streams import Stream, open_log
@@ -31,7 +31,6 @@ from hub.store.writer import PART_ROWS
 from hub.words.files import rewritten
 from parsers.model.reader import ReadAgain
 
-_PROBE = 4 << 20  # bytes of a file that is not named like a log, before it is given up
 _SETTLED_S = 2.0  # a file changed more recently may change again under the same time stamp
 _FRESH_BYTES = 16 << 10
 _A_FEW_LINES = 4096
@@ -61,6 +60,7 @@ class Follower(RunDraft):
         self.polled = -math.inf  # monotonic: when all files were last found to hold no more
         self.attached: Attachment | None = None
         self.watching_since: float | None = None  # monotonic
+        self.prompt_from: Callable[[str], int] | None = None  # only for the copies of sent logs
         self._seen: dict[str, tuple[int, int, int]] = {}
         self._extra_paths: set[str] = set()
         self._opened = 0.0  # monotonic: the file that is being read
@@ -123,7 +123,7 @@ class Follower(RunDraft):
                 self._read_rotated(path, generations.at_path(self.sources, path), budget)
             # Trainers remove their old checkpoints.
             is_passing = (os.path.islink(path) and not self.job.explicit) or classify(path).sort == STATE
-            is_no_news = isinstance(error, FileNotFoundError) and (is_passing or self.attached)
+            is_no_news = isinstance(error, FileNotFoundError) and (is_passing or self.attached or self.prompt_from)
             self.trouble[path] = NotALog(f"{path} is gone.") if is_no_news else unreadable(path, error)
 
     @looks_again
@@ -147,7 +147,7 @@ class Follower(RunDraft):
 
     def _identify(self, path: str, stream: Stream, budget: int | None) -> Reading | None:
         source = generations.at_path(self.sources, path)
-        if source and continues(stream, source.cursor):
+        if source and generations.is_same(stream, source):
             if not source.cursor.offset:  # any file continues one of which no line was read
                 self._read_rotated(path, None, budget)
             return self.readings[source.id] if source.cursor.offset or not self.behind else None
@@ -239,7 +239,7 @@ class Follower(RunDraft):
             if source.first_state and (earlier := self._before(source)):  # it may have just been read again too
                 source.first_state = earlier.successor() or source.first_state
             self._restart(reading, {})
-        if has_grown := status.st_size != source.size:
+        if (has_grown := status.st_size != source.size) and not self.prompt_from:  # a copy is dated by our own clock
             self._judge_clock(reading, status)
         reading.live_from = self._live_from(source, stream)
         before = changes.Before.of(source)
@@ -317,7 +317,9 @@ class Follower(RunDraft):
             return None
         is_current = time.monotonic() - self.polled < _CURRENT_S
         caught_up = source.state is not None and source.size - source.cursor.offset < 1 << 20 and is_current
-        return 0 if caught_up or (source.state is None and new_bytes <= _FRESH_BYTES) else None
+        if not (caught_up or (source.state is None and new_bytes <= _FRESH_BYTES)):
+            return None
+        return self.prompt_from(source.path) if self.prompt_from else 0
 
     def _read(self, reading: Reading, stream: Stream, budget: int | None) -> None:
         source, read, start, resumed = reading.source, 0, reading.source.cursor.offset, None
@@ -325,7 +327,7 @@ class Follower(RunDraft):
         for size in reading.read(stream, live=self.live, paced=self.meanwhile is not None):
             self.on_read(size)
             read += size
-            if doubtful and source.cursor.offset >= _PROBE // 2:
+            if doubtful and source.cursor.offset >= PROBE:
                 if not any(record.is_training for record in reading.closed + reading.reader.ending().attempts):
                     return
                 doubtful = False

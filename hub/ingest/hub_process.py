@@ -40,9 +40,9 @@ def await_the_end() -> Launch | None:
 class HubProcess:
     """It ends when its standard input does, so it cannot outlive us."""
 
-    def __init__(self, command: Sequence[str] | None, saver: Saver, job: Sequence[str] = ()) -> None:
-        """With no `command`, there is no hub."""
-        self.command, self.saver, self.starts = command, saver, 0
+    def __init__(self, command: Sequence[str] | None, saver: Saver, remedy: str, job: Sequence[str] = ()) -> None:
+        """With no `command`, there is no hub. `remedy` is for one that does not finish."""
+        self.command, self.saver, self.remedy, self.starts = command, saver, remedy, 0
         words = [os.fsencode(word).decode(errors="replace") for word in job]
         self.job = words if len(json.dumps(words)) <= _LONGEST_COMMAND else []  # or the hub could not start
         self.process: subprocess.Popen[bytes] | None = None
@@ -78,8 +78,5 @@ class HubProcess:
                 self.process.communicate(self.saver.ending.dump().encode() if self.saver.ending else b"", _HUB_S)
             except subprocess.TimeoutExpired:
                 self.process.kill()
-                self.saver.warn(
-                    f"The hub did not finish in {_HUB_S:.0f} s; `trainhub ingest` on the log stores the rest, "
-                    "with the exit code."
-                )
+                self.saver.warn(f"The hub did not finish in {_HUB_S:.0f} s; {self.remedy}")
         return self.process is not None and self.process.returncode == 0

@@ -33,14 +33,15 @@ class Sidecar:
     """Where a job's output goes, beside its own reader."""
 
     log: Path
-    store: Path | None  # None if what was given cannot be one
-    hub_command: Sequence[str]
+    store: Path | None  # None if what was given cannot be one, or if the output is sent
+    hub_command: Sequence[str] | None
     warn: Callable[[str], None]
+    remedy: str = "`trainhub ingest` on the log stores the rest, with the exit code."
 
     def start(self, job: Sequence[str] = ()) -> tuple[Saver, HubProcess]:
         saver = Saver(self.log, self.store, self.warn)
         saver.tried.wait(_OPENING_S)
-        return saver, HubProcess(self.hub_command if self.store else None, saver, job)
+        return saver, HubProcess(self.hub_command, saver, self.remedy, job)
 
 
 def _signals() -> list[signal.Signals]:
@@ -160,15 +161,15 @@ def _read_on(routes: Routes, before: Saver, sidecar: Sidecar, *, is_stored: bool
     saver = Saver(sidecar.log, sidecar.store, sidecar.warn, before.file)
     _pump(routes, saver, lambda: None, lambda: False)
     saver.close()
-    if not (sidecar.store and saver.file and before.ending):
+    if not (sidecar.hub_command and saver.file and before.ending):
         return
-    if is_stored and not saver.saved:
+    if sidecar.store and is_stored and not saver.saved:
         launches.remove(sidecar.store, before.ending)
         return
     saver.ending = replace(before.ending, stands_until=saver.file.size)
     saver.leave(saver.ending)
     # A hub starts only now, since the job's next attempt may have wanted the run meanwhile.
-    HubProcess(sidecar.hub_command, saver).finish()
+    HubProcess(sidecar.hub_command, saver, sidecar.remedy).finish()
 
 
 def pass_through(sidecar: Sidecar) -> None:

@@ -1,5 +1,6 @@
 """Takes into a source what `trainhub run` has noted of its commands."""
 
+import json
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class LaunchNotes:
         return any(launch.exit_code for launch in self._about(path, stream, own))
 
     def take(self, reading: Reading, stream: Stream, own: Attachment | None) -> Taken:
-        source, ending = reading.source, None
+        source, ending, has_missed_flags = reading.source, None, False
         starts, exit_code = dict(source.launches), source.exit_code
         for launch in self._about(source.path, stream, own):
             if launch.is_final:
@@ -36,12 +37,15 @@ class LaunchNotes:
                 continue
             if exit_code is not None and str(launch.began) not in starts and (launch.began or 0) < source.size:
                 launch = replace(launch, began=None)  # it ran beside the command that has ended, as another rank
-            reading.note_launch(launch, own.flags_of(launch) if own else None)
+            sent_flags = json.loads(launch.flags) if launch.flags else None
+            if sent_flags and launch.began is not None and not reading.has_flags(launch.began):
+                has_missed_flags |= launch.began < source.cursor.offset
+            reading.note_launch(launch, own.flags_of(launch) if own else sent_flags)
             if launch.exit_code is not None:
                 is_last = not launch.later(map(int, source.launches))
                 ending = launch if is_last and launch.stands_until in (None, stream.status.st_size) else None
         changed = [int(offset) for offset, _ in source.launches.items() - starts.items()]
-        is_late = any(0 < offset < source.cursor.offset for offset in changed)
+        is_late = has_missed_flags or any(0 < offset < source.cursor.offset for offset in changed)
         return Taken(bool(changed) or exit_code != source.exit_code, is_late, ending)
 
     def remove_taken(self) -> None:

@@ -84,6 +84,9 @@ class Reading:
         else:
             source.exit_code = launch.exit_code
 
+    def has_flags(self, began: int) -> bool:
+        return str(began) in self._flags
+
     def lacking(self) -> list[FormatUse]:
         numbering = (record.steps.format for record in self.source.attempts if record.steps.last is not None)
         return readers.lacking(self.rulebook, self.source.state, numbering) if self.source.state else []

@@ -8,8 +8,8 @@ from hub.sources import copies
 from hub.sources.families import PACKED, PLAIN
 from hub.sources.generations import holds
 from hub.sources.unit import Unit
+from hub.store.file_names import job_id
 from hub.store.filling import times_its_steps
-from hub.store.order import job_id
 from hub.store.stale import is_file
 
 _CROWD = 50  # where more files than this begin with one line, only exact copies are looked for

@@ -26,8 +26,9 @@ from hub.store.attempt import merged
 from hub.store.folder import Store
 from hub.store.lock import holder
 from hub.store.marks import APART
+from hub.store.sent import origin_of
 from hub.store.stale import exists
-from parsers.documents.settings import trust
+from parsers.model.settings_names import trust
 
 LIVE_S = 3600  # more of a job may yet turn up for so long after one of its files was written
 
@@ -96,7 +97,9 @@ class _Work:
         linkable = [unit for unit in self.units if unit in self.looked and not self._is_apart(unit)]
         settings = self._settings(linkable)
         links = [evidence.Link(repeat.unit, repeat.original, "same_bytes") for repeat in successors]
-        links += filterfalse(self._is_out_of_reach, evidence.links(linkable))
+        links += filterfalse(
+            self._is_out_of_reach, (link for own in _by_origin(linkable) for link in evidence.links(own))
+        )
         links += evidence.links([u for u in self.units if u.sort == STATE and self._is_apart(u) and not u.is_parted])
         grouping = group(self.units, links + handover.loosen(self.units, links, self._is_free), self._may_absorb)
         handover.settle(grouping.groups)
@@ -215,9 +218,8 @@ class _Work:
             is_saved_input = unit.path.startswith(f"{store.path}/logs/") and "/stdin" in unit.path
             return is_saved_input or (survey.piped and unit.path == survey.own_log)
 
-        return [
-            found for units in alike.values() if len(units) > 1 for found in repeats(units, self._look_into, is_piped)
-        ]
+        rivals = (units for same in alike.values() for units in _by_origin(same) if len(units) > 1)
+        return [found for units in rivals for found in repeats(units, self._look_into, is_piped)]
 
     def _look_where_it_matters(self) -> None:
         store = self.survey.store
@@ -302,3 +304,11 @@ class _Work:
             and not self._is_free(b.stored)
             for a, b in pairs
         )
+
+
+def _by_origin(units: list[Unit]) -> Iterable[list[Unit]]:
+    """What one origin sends never changes another's runs, or those of this machine's own logs."""
+    apart: dict[str | None, list[Unit]] = {}
+    for unit in units:
+        apart.setdefault(origin_of(unit.path), []).append(unit)
+    return apart.values()

@@ -33,8 +33,11 @@ class Wakeups(FileSystemEventHandler):
                     )
 
     def on_any_event(self, event: FileSystemEvent) -> None:
-        self._changed.add(os.fsdecode(event.src_path))
-        self._created |= not isinstance(event, FileModifiedEvent)
+        self.ring(os.fsdecode(event.src_path), not isinstance(event, FileModifiedEvent))
+
+    def ring(self, path: str, is_new: bool) -> None:
+        self._changed.add(path)
+        self._created |= is_new
         with contextlib.suppress(OSError):  # it has rung often enough
             self._cord.send(b"!")
 

@@ -1,5 +1,7 @@
 """Finds the files that files, folders and globs stand for, and sorts them into families by their paths alone."""
 
+from __future__ import annotations
+
 import contextlib
 import glob
 import os
@@ -7,22 +9,24 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hub.sources.families import EVENTS, PACKED, WANDB, WANDB_CONSOLE, classify, partners
-from hub.sources.job import Job
-from hub.sources.names import names_for, unshared
 from hub.store.stale import exists, is_file, is_folder, is_stale, looks_again
-from parsers.documents import settings
+from parsers.model import settings_names
+
+if TYPE_CHECKING:
+    from hub.sources.job import Job
 
 # Folders of checkpoints and tools hold thousands of files and no log.
 _SKIPPED_FOLDER = re.compile(
     r"checkpoint[-_]\d+|iter_\d+|(?:epoch-?\d+[-_])?(?:global_)?step[-_]?\d+|__pycache__|node_modules|site-packages"
 )
 _WANDB_RUN = re.compile(r"(?:offline-)?run-\d{8}_\d{6}-.+|latest-run")
-_NOT_LOGS = frozenset(
-    ".pt .pth .bin .ckpt .safetensors .distcp .npy .npz .pkl .h5 .idx .arrow .parquet .model .onnx .gguf .tar .zip "
-    ".tgz .so .pyc .py .ipynb .sh .sbatch .slurm .yaml .yml .toml .md .rst .html .png .jpg .pdf .lock .tmp".split()
+WEIGHTS = frozenset(".pt .pth .bin .ckpt .safetensors .distcp .npy .npz .pkl .h5 .model .onnx .gguf".split())
+_NOT_LOGS = WEIGHTS.union(
+    ".idx .arrow .parquet .tar .zip .tgz .so .pyc .py .ipynb .sh .sbatch .slurm .yaml .yml .toml .md .rst .html .png "
+    ".jpg .pdf .lock .tmp".split()
 )
 # Summaries, predictions and a tokenizer's tables.
 _NOT_LOG_NAMES = re.compile(
@@ -31,6 +35,7 @@ _NOT_LOG_NAMES = re.compile(
 )
 _SURELY_LOG = re.compile(r"\.(?:log|out|err)\b|(?:^|[._-])log(?:[._-]|$)")
 _MAGIC = re.compile(r"[*?[]")
+PROBE = 2 << 20  # bytes of a file that is not named like a log, before it is given up
 
 
 class Given(NamedTuple):
@@ -58,6 +63,9 @@ class Found:
     @property
     def jobs(self) -> list[Job]:
         """One for each family, with no look inside the files."""
+        from hub.sources.job import Job  # the sender has neither
+        from hub.sources.names import names_for, unshared
+
         if self.run is not None:
             return [Job([self.run], list(self.files), True, self.is_explicit(self.files))] if self.files else []
         families = list(self.families().values())
@@ -71,6 +79,10 @@ class Found:
 
 def is_surely_log(path: str) -> bool:
     return bool(_SURELY_LOG.search(os.path.basename(path))) or classify(path).sort in (EVENTS, WANDB)
+
+
+def is_settings(path: str) -> bool:
+    return bool(settings_names.NAMES.fullmatch(os.path.basename(path)))
 
 
 def likeness(path: str) -> int:
@@ -113,7 +125,7 @@ def _names_in(folder: str) -> list[str]:
 def _may_be_log(path: str) -> bool:
     name = PACKED.sub("", os.path.basename(path))
     is_known = os.path.splitext(name)[1].lower() not in _NOT_LOGS or name == "steps.parquet"
-    return is_known and not (name.startswith(".") or _NOT_LOG_NAMES.fullmatch(name) or settings.NAMES.fullmatch(name))
+    return is_known and not (name.startswith(".") or _NOT_LOG_NAMES.fullmatch(name) or is_settings(name))
 
 
 def _folders(top: str, unreadable: list[OSError], tries: int = 5) -> Iterator[tuple[str, list[str], list[str]]]:
@@ -134,7 +146,7 @@ def _walk(top: str, store: str, found: Found) -> Iterator[str]:
             continue
         found.folders.add(folder)
         paths = [os.path.join(folder, name) for name in sorted(names)]
-        beside = [path for path in paths if settings.NAMES.fullmatch(os.path.basename(path))]
+        beside = [path for path in paths if is_settings(path)]
         logs = list(filter(_may_be_log, paths))
         skipped = [child for child in children if _SKIPPED_FOLDER.fullmatch(child)]
         kept = sorted(child for child in children if child not in skipped and not child.startswith("."))

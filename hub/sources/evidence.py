@@ -15,8 +15,8 @@ from hub.sources.families import EVENTS, PLAIN, RANKS, SNAPSHOTS, TABLE, WANDB, 
 from hub.sources.losses import Agreement, Trace
 from hub.sources.unit import Unit, nearby
 from hub.store.attempt import UNBOUNDED
+from hub.store.file_names import job_id
 from hub.store.filling import writer_of
-from hub.store.order import job_id
 
 # From the strongest down. Each is a key of the sentences in `hub/words/files.py`.
 REASONS = (

@@ -1,5 +1,7 @@
 """Which files plainly belong to one run, going by their paths alone."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterable
@@ -7,11 +9,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from hub.store.order import job_id, natural
+from hub.store.file_names import job_id, natural
 from hub.store.stale import looks_again
 
 PACKED = re.compile(r"\.(?:gz|zst|bz2|xz)$")
 _ROTATED = re.compile(r"(.+\.(?:log|out|err|txt|jsonl))(?:\.(\d{1,3})|[.-](\d{4}-?\d\d-?\d\d[\d_T-]{0,12}))")
+_EARLIER = re.compile(r"(.+)\.earlier-(\d{1,6})")  # a hub's copy of what a sent log held before
 _TORCHRUN = re.compile(r"(.*)/attempt_(\d{1,6})/(\d{1,6}/std(?:out|err)\.log)")
 _RANK = re.compile(r"rank[_-]?\d{1,6}(_[^.]+)?\.(?:log|txt)")
 _SERIES = re.compile(r"(.*)/(?:log\.\d{8}\.txt|train_stats/\d{1,6}\.jsonl)")
@@ -71,13 +74,29 @@ class LogPath:
     start_folder: str | None = None  # made for one start alone
 
 
+def unrotated(path: str) -> tuple[str, tuple[int, Any]]:
+    """The path at which a file was written, and a key that sorts it among the others from there, oldest first."""
+    base = PACKED.sub("", path)
+    if rotation := _ROTATED.fullmatch(base):
+        return rotation[1], (0, -int(rotation[2])) if rotation[2] else (1, rotation[3])
+    if earlier := earlier_number(base):
+        return earlier[0], (2, earlier[1])
+    return base, (3, 0)
+
+
+def earlier_number(path: str) -> tuple[str, int] | None:
+    """The reverse of `earlier_path`."""
+    return (found[1], int(found[2])) if (found := _EARLIER.fullmatch(path)) else None
+
+
+def earlier_path(path: str, number: int) -> str:
+    return f"{path}.earlier-{number}"
+
+
 @lru_cache(maxsize=50_000)
 def classify(path: str) -> LogPath:
     """`path` is absolute."""
-    base = PACKED.sub("", path)
-    age: tuple[int, Any] = (2, 0)
-    if rotation := _ROTATED.fullmatch(base):
-        base, age = rotation[1], (0, -int(rotation[2])) if rotation[2] else (1, rotation[3])
+    base, age = unrotated(path)
     folder, name = os.path.split(base)
     stem, extension = os.path.splitext(base)
     if not re.fullmatch(r"\.[A-Za-z]{1,6}", extension):  # `lr-0.001` has no extension

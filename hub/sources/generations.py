@@ -10,6 +10,7 @@ from hub.sources.families import classify, rotations
 from hub.sources.streams import Result, Stream, peek
 from hub.store.files import fresh_status
 from hub.store.manifest import Source
+from hub.store.sent import origin_of
 from hub.store.stale import looks_again
 from parsers.model.records import Steps
 
@@ -21,7 +22,17 @@ def at_path(sources: list[Source], path: str) -> Source | None:
 
 
 def is_on_disk(source: Source) -> bool:
-    return source.present and holds(source.path, source)
+    return source.present and peek(source.path, lambda stream: is_same(stream, source), False)
+
+
+def is_same(stream: Stream, source: Source) -> bool:
+    """Of the file at a source's path. A sent log's next copy may begin with all that was read of the last."""
+    if stream.status.st_ino != source.inode and origin_of(source.path):
+        with contextlib.suppress(OSError):
+            moved = _with_inode(os.path.dirname(source.path), source.inode) if source.cursor.offset else []
+            if any(path in rotations(source.path) and holds(path, source) for path in moved):
+                return False
+    return continues(stream, source.cursor)
 
 
 def peek_source(source: Source, read: Callable[[Stream], Result], otherwise: Result) -> Result:

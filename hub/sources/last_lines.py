@@ -29,7 +29,7 @@ _WORDS = 8  # that make a line's layout
 
 def suspects(summary: Summary) -> Suspects:
     run, blame = summary.run, summary.blame
-    if not (run.attempts and (blame.kind == "unknown" if blame else summary.status in ("stopped", "stalled"))):
+    if not (run.attempts and (blame.kind == "unknown" if blame else summary.is_halted)):
         return Suspects()
     if blame and not all(is_on_disk(piece.source) for piece in run.attempts[-1].pieces):
         return _kept(run, blame) or find_suspects(run, blame)

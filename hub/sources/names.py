@@ -7,13 +7,24 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from hub.sources.families import EVENTS, classify
+from hub.store.sent import place_of
 from parsers.text.decoding import to_text
 
 _WRITTEN_AT = re.compile(r"tfevents\.(\d{9,10})\.")
 
 
 def names_for(path: str, root: str, series: str = "") -> list[str]:
-    """The path below the given folder, then with more and more of its parents, then with its extension."""
+    """The path below the given folder, then with more and more of its parents, then with its extension.
+
+    A sent log has the names that it would have had at home, after its origin.
+    """
+    if place := place_of(path):
+        own_root = inner.name if (inner := place_of(f"{root}/")) else "/"
+        return [f"{place.origin}/{name}" for name in _names_for(place.name, os.path.normpath(own_root), series)]
+    return _names_for(path, root, series)
+
+
+def _names_for(path: str, root: str, series: str) -> list[str]:
     log_path, folder = classify(path), os.path.dirname(path)
     label = log_path.label
     if log_path.sort == EVENTS and not f"{label}/".startswith(root.rstrip("/") + "/") and folder != root:

@@ -5,9 +5,7 @@ Our own Parquet export is opened as CSV.
 
 import codecs
 import contextlib
-import json
 import os
-import re
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
@@ -22,15 +20,13 @@ from xopen import xopen
 from hub.errors import NotALog, UnknownKind
 from hub.sources import parquet_export
 from hub.sources.families import PACKED
+from hub.sources.heads import HEAD, is_text, wide_encoding
 from hub.store.files import READING
 from hub.store.stale import looks_again
 from parsers import readers
 
 Result = TypeVar("Result")
-_HEAD = 8192
 _PIECE = 1 << 20
-# Control codes that no terminal is sent, and the private characters that random bytes give as UTF-16.
-_NOT_TEXT = re.compile("\0+|[\x01-\x06\x0b\x0e-\x1a\x1c-\x1f\ue000-\uf8ff]")
 
 
 @dataclass
@@ -44,7 +40,7 @@ class Stream:
 
     @cached_property
     def head(self) -> bytes:
-        return self.read(0, _HEAD)
+        return self.read(0, HEAD)
 
     @cached_property
     def kind(self) -> str:
@@ -59,7 +55,7 @@ class Stream:
         pieces: list[bytes] = []
         try:
             self.file.seek(offset)
-            while length and (piece := self.file.read1(min(length, _HEAD))):  # type: ignore[attr-defined]
+            while length and (piece := self.file.read1(min(length, HEAD))):  # type: ignore[attr-defined]
                 pieces.append(piece)
                 length -= len(piece)
         except Exception as error:  # each library that unpacks has errors of its own
@@ -106,11 +102,9 @@ def open_log(path: str, descriptor: int | None = None) -> Iterator[Stream]:
         if stream.plain and stream.head.startswith(parquet_export.MAGIC) and (own := parquet_export.open_export(file)):
             yield _as_csv(stream, own, stack.enter_context(tempfile.TemporaryFile()))
             return
-        # Only UTF-16 counts: the NULs with which a truncated log may begin pass for UTF-32.
-        is_wide = (encoding := json.detect_encoding(stream.head)).startswith("utf-16")
-        if _is_binary(stream.head.decode(encoding if is_wide else "latin-1", "replace")):
+        if not is_text(stream.head):
             raise UnknownKind(f"{path} is a binary file; give the text that the job printed, such as slurm-123.out.")
-        if is_wide:
+        if encoding := wide_encoding(stream.head):
             stream = _transcode(stream, encoding, stack.enter_context(tempfile.TemporaryFile()))
         # A wide table's header is longer than the head.
         if readers.fault_of(stream.kind, stream.head) and (
@@ -118,10 +112,6 @@ def open_log(path: str, descriptor: int | None = None) -> Iterator[Stream]:
         ):
             raise NotALog(f"{path} {fault}.")
         yield stream
-
-
-def _is_binary(head: str) -> bool:
-    return len(_NOT_TEXT.findall(head)) > max((len(head) - head.count("\0")) * 0.04, 4)
 
 
 def _as_csv(stream: Stream, export: pq.ParquetFile, target: IO[bytes]) -> Stream:

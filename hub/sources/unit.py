@@ -23,8 +23,8 @@ from hub.sources.families import (
 )
 from hub.sources.losses import Trace
 from hub.store.attempt import known, merged
+from hub.store.file_names import job_id
 from hub.store.manifest import CONSOLE, SETTINGS, TRAINER_STATE, Source
-from hub.store.order import job_id
 from hub.store.timeline import says_train
 from parsers.model.records import AttemptRecord, Config
 

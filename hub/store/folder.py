@@ -15,12 +15,12 @@ from urllib.parse import quote, unquote_to_bytes
 from hub.errors import HubError, RunDamaged, RunUnreadable, StoreUnwritable, reason
 from hub.store import manifest
 from hub.store.commits import FACTS, MANIFESTS, Stamp, Stamper, manifest_path, restamp, versions
+from hub.store.file_names import natural
 from hub.store.files import decode_name, digest, encode_name, fresh_status, put, unique
 from hub.store.labels import LabelChange, StoredLabels, read_labels, write_labels
 from hub.store.location import store_path
 from hub.store.lock import Lock, check_free
 from hub.store.marks import Marks
-from hub.store.order import natural
 from hub.store.reader import Run
 from hub.store.sharing import make_folder, make_in_store
 from hub.store.stale import is_file, is_stale, looks_again, read_file
@@ -214,6 +214,10 @@ class Store:
                 return name
         return None
 
+    def families(self, name: str) -> list[str]:
+        """Those that a run has read, though some may have been split off since."""
+        return [decode_name(read_file(path)) for path in self.folder(name).glob("families/[!.]*")]
+
     def link(self, name: str, families: Iterable[str]) -> None:
         for family in families:
             if self.run_of(family) != name:
@@ -275,8 +279,7 @@ class Store:
         try:
             lock = Lock(old, name, even_if_held=even_if_held)
             try:
-                families = (decode_name(read_file(path)) for path in old.glob("families/[!.]*"))
-                own = [family for family in families if self.run_of(family) == name]  # some may have been split off
+                own = [family for family in self.families(name) if self.run_of(family) == name]
                 put(old / "name", encode_name(new))
                 lock.path = old.rename(folder) / lock.path.name
                 self.link(new, own)

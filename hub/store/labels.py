@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hub.errors import HubError
+from hub.store.file_names import natural
 from hub.store.files import digest, put
-from hub.store.order import natural
 from hub.store.stale import looks_again, read_file
 
 LONGEST_TAG, MOST_TAGS, LONGEST_NOTE = 100, 50, 4000

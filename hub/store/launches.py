@@ -4,13 +4,14 @@ The wrapper leaves a note, since it cannot wait for a hub that is late. Whoever 
 note says, and removes it. Only the standard library is used here.
 """
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Self
 
 from hub.store.files import put
 from hub.store.fingerprint import Read, tail_before
@@ -29,6 +30,7 @@ class Launch:
     tail: str  # a hash of the bytes before `end`
     exit_code: int | None = None
     stands_until: int | None = None  # the log's size after the command's children have ended; None until they have
+    flags: str | None = None  # as JSON and masked, where the command ran on another machine
 
     @property
     def is_final(self) -> bool:
@@ -47,7 +49,7 @@ class Launch:
         return json.dumps(vars(self))
 
     @classmethod
-    def load(cls, text: str | bytes) -> Self:
+    def load(cls, text: str | bytes) -> Launch:
         """Raises ValueError or TypeError."""
         known = {field.name for field in fields(cls)}
         return cls(**{key: value for key, value in dict(json.loads(text)).items() if key in known})

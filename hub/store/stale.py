@@ -3,6 +3,8 @@
 Its path may well lead to a good file, so the error means "look again".
 """
 
+from __future__ import annotations
+
 import errno
 import functools
 import os
@@ -10,10 +12,14 @@ import stat
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from typing import ParamSpec
+
+    Arguments = ParamSpec("Arguments")
 
 _PAUSES_S = (0, 0, 0, 0.01, 0.02, 0.05, 0.1)
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from hub.analysis.cause import SCHEDULER, USER, Blame
 from hub.analysis.findings import Incident
 from hub.analysis.restart import Checkpoint, Restart
+from hub.analysis.sending import Sending
 from hub.words import spell
 from hub.words.causes import Cause, explain
 from hub.words.incidents import incident_title, remedy
 from hub.words.restart import restart_lines, resume_line
+from hub.words.sending import lapse_note
 
 _STOPPED_BY = {SCHEDULER: "stopped by the scheduler", USER: "stopped from outside"}
 
@@ -47,6 +49,10 @@ def failure_alert(run: str, attempt: int, step: int | None, blame: Blame, restar
 
 def finish_alert(run: str, attempt: int, step: int | None) -> Alert:
     return Alert(run, "finish", step, attempt, _title(run, "finish"), f"{run} finished at step {spell.whole(step)}")
+
+
+def lapse_alert(run: str, attempt: int, step: int | None, lapse: Sending) -> Alert:
+    return Alert(run, "sender", step, attempt, _title(run, f"sender {lapse.state}"), f"{run}: {lapse_note(lapse)}")
 
 
 def trial_alert() -> Alert:

@@ -28,7 +28,7 @@ def time_lines(summary: Summary) -> list[str]:
         facts.append(f"{spell.plural(summary.redone_steps, 'step')} redone")
     if summary.last_checkpoint is not None:
         unsaved = (summary.run.last_step or 0) - summary.last_checkpoint
-        lost = unsaved > 0 and summary.status in ("failed", "stopped", "stalled")
+        lost = unsaved > 0 and summary.is_halted
         facts.append(
             f"last checkpoint at step {summary.last_checkpoint:,}"
             + (f", {spell.plural(unsaved, 'step')} before the end" if lost else "")

@@ -9,11 +9,13 @@ from typing import Any
 from hub.analysis.catalogue import Catalogue
 from hub.analysis.cause import FAULT
 from hub.analysis.overview import Overview
+from hub.analysis.sending import Sending
 from hub.errors import HubError
+from hub.store.file_names import natural
 from hub.store.labels import Labels, clean_tag
-from hub.store.order import natural
 from hub.words import spell
 from hub.words.causes import explain
+from hub.words.sending import status_word
 from hub.words.speed import estimates, eta_note
 
 STATUSES = ("failed", "stalled", "damaged", "running", "stopped", "finished")  # those that need attention first
@@ -64,6 +66,7 @@ class Listing:
     tags: list[str] = field(default_factory=list)
     note: str = ""
     hidden: bool = False
+    sender: Sending | None = None  # only while it is silent or behind
     error: str | None = None  # of a damaged run
     chain: str | None = None  # the one that it is, or is a job of
     members: list[str] | None = None  # of a chain, the oldest first; None if chains were not looked for
@@ -72,13 +75,17 @@ class Listing:
     def is_interrupted(self) -> bool:
         return is_interruption(self.cause.ended_by if self.cause else None)
 
+    @property
+    def shown_status(self) -> str:
+        return status_word(self.status, self.sender)
+
     def as_json(self) -> dict[str, Any]:
         if self.error:
             return {key: getattr(self, key) for key in _KEYS_WHEN_DAMAGED}
         keys = vars(self) | {"cause": self.cause and vars(self.cause)}
         for left_out in ("error",) if self.members is not None else ("error", "chain", "members"):
             del keys[left_out]
-        return keys
+        return keys | ({"sender": vars(sender)} if (sender := keys.pop("sender")) else {})
 
 
 @dataclass
@@ -101,7 +108,8 @@ class ListFilter:
 
 def listing(brief: Overview, status: str | None = None) -> Listing:
     run, status, cause = brief.run, status or brief.status(), brief.pulse.blame and explain(brief.pulse.blame)
-    eta_s = brief.eta_s(status)
+    lapse = brief.lapse()
+    eta_s = None if lapse else brief.eta_s(status)
     return Listing(
         name=run.name,
         format=run.format,
@@ -123,6 +131,7 @@ def listing(brief: Overview, status: str | None = None) -> Listing:
         tags=list(run.labels.tags),
         note=run.labels.note,
         hidden=run.labels.hidden,
+        sender=lapse,
         chain=run.name if run.members else None,
         members=[member.name for member in run.members] or None,
     )
@@ -166,4 +175,6 @@ def eta_text(listed: Listing) -> str:
 
 
 def by_attention(listed: Listing) -> tuple[Any, ...]:
-    return STATUSES.index("stopped" if listed.is_interrupted else listed.status), natural(listed.name)
+    return STATUSES.index(
+        "stalled" if listed.sender else "stopped" if listed.is_interrupted else listed.status
+    ), natural(listed.name)

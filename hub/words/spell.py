@@ -1,5 +1,7 @@
 """Numbers as people read them: 3e-05, 1.2B, 2 h 14 min."""
 
+from __future__ import annotations
+
 import math
 import os
 import re
@@ -79,6 +81,13 @@ def duration(seconds: float | None) -> str:
             first, second = divmod(total, size // step)
             return f"{first} {big} {second} {small}" if second else f"{first} {big}"
     raise AssertionError(seconds)
+
+
+def size(amount: int) -> str:
+    for unit, bits in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if amount >> bits:
+            return f"{amount / (1 << bits):,.1f} {unit}".replace(".0 ", " ")
+    return plural(amount, "byte")
 
 
 def moment(time: datetime | None) -> str:

@@ -14,6 +14,7 @@ from hub.words.incidents import worded
 from hub.words.listings import eta_text, listing
 from hub.words.notices import engine_notes, warnings
 from hub.words.restart import restart_lines
+from hub.words.sending import lapse_note
 from hub.words.speed import mfu_note
 
 _ESTIMATED = {"step": "Steps are", "step_time_s": "Step time is"}
@@ -35,15 +36,19 @@ def headline(summary: Summary) -> list[str]:
 
 def next_steps(summary: Summary) -> list[str]:
     """How to go on with a run that needs it: one that has ended early, or whose latest checkpoints are spoilt."""
-    is_needed = summary.status in ("failed", "stopped", "stalled") or summary.restart.spoilt_by
+    is_needed = summary.is_halted or summary.restart.spoilt_by
     return restart_lines(summary.restart) if is_needed else []
+
+
+def lapse_notes(summary: Summary) -> list[str]:
+    return [lapse_note(lapse)] if (lapse := summary.overview.lapse()) else []
 
 
 def notes(summary: Summary) -> list[str]:
     run = summary.run
     own = [f"{key}: {value}" for key, value in run.facts.items() if key.startswith("note")]
     estimated = [f"{_ESTIMATED.get(column, column)} estimated: {why}." for column, why in run.estimated.items()]
-    return own + estimated + engine_notes(run) + summary.advice + warnings(run)
+    return lapse_notes(summary) + own + estimated + engine_notes(run) + summary.advice + warnings(run)
 
 
 def _cause_lines(summary: Summary) -> list[dict[str, Any]]:
@@ -81,5 +86,9 @@ def summary_json(summary: Summary, suspects: Suspects | None = None) -> dict[str
         "inspection": run.attempts[-1].record.details.inspection if run.attempts else {},
         "sources": {source.id: source.path for source in run.manifest.sources},
         "files": run_files(run),
-        "notes": sharding_notes(summary.load.sharding) + engine_notes(run) + summary.advice + warnings(run),
+        "notes": lapse_notes(summary)
+        + sharding_notes(summary.load.sharding)
+        + engine_notes(run)
+        + summary.advice
+        + warnings(run),
     }

@@ -17,6 +17,7 @@ from parsers.model.config import from_arguments
 from parsers.model.nested import MAX_SETTINGS, TOO_MANY_SETTINGS, flattened
 from parsers.model.reader import ReadAgain, ReaderState
 from parsers.model.records import AttemptRecord, Batch, Config, Details, Problem, Start
+from parsers.model.settings_names import NAMES, WANDB_METADATA
 from parsers.model.times import to_micros
 from parsers.text.decoding import to_text
 
@@ -27,28 +28,8 @@ TOO_LARGE = (
 )
 UNPARSED = "broke the JSON, YAML or TOML syntax of names and values, so no setting was read from the file"
 
-_METADATA = "wandb-metadata.json"
-# In rising order of trust: the model's files, what was asked for, and what the job wrote down once it had started.
-_BY_TRUST = (
-    r"config\.json",
-    r"adapter_config\.json",
-    r"params\.json",
-    r"ds_config\.json",
-    r"train(?:ing)?_config\.(?:ya?ml|json|toml)",
-    re.escape(_METADATA),
-    r"config\.ya?ml",
-    r"hparams\.ya?ml",
-    r"training_args\.(?:ya?ml|json)",
-    r"(?:sft_)?args\.json",
-)
-NAMES = re.compile("|".join(f"({name})" for name in _BY_TRUST))
 # A Trainer's state, or one object after another.
 _IS_A_LOG = re.compile(rb'"log_history"\s*:|\A[^\n{]{0,3}\{[^\n]*\}\s*\n\s*\{')
-
-
-def trust(name: str) -> int:
-    """Where two files of a run disagree, the higher stands. 0 for a file name that is not one of `NAMES`."""
-    return match.lastindex or 0 if (match := NAMES.fullmatch(name)) else 0
 
 
 @dataclass
@@ -108,11 +89,11 @@ def _read(data: bytes, name: str) -> _State:
         return _State(len(data), problem=UNPARSED, problem_line=getattr(error, "lineno", 1))
     if not isinstance(tree, dict):
         return _State(len(data), problem=UNPARSED)
-    config = from_wandb_metadata(tree) if name == _METADATA else flattened(_unwrapped(tree))
+    config = from_wandb_metadata(tree) if name == WANDB_METADATA else flattened(_unwrapped(tree))
     return _State(
         len(data),
         with_implied(dict(islice(config.items(), MAX_SETTINGS))),
-        _local_time(tree.get("startedAt")) if name == _METADATA else None,
+        _local_time(tree.get("startedAt")) if name == WANDB_METADATA else None,
         TOO_MANY_SETTINGS if len(config) > MAX_SETTINGS else None,
     )
 

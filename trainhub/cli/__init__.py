@@ -24,6 +24,7 @@ from trainhub.cli import (
     plot,
     run,
     runs,
+    send,
     serve,
     set_rm_rename,
     show,
@@ -43,6 +44,7 @@ app = typer.Typer(
 for command in (serve.serve, ingest.ingest, watch.watch):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command(context_settings=send.AS_GIVEN)(send.send)
 app.command()(notify.notify)
 for other in (runs.runs, show.show, compare.compare, plot.plot, check.check, fleet.fleet, sql.sql):
     app.command()(other)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import typer
 
 from trainhub.cli.common import warn
 from trainhub.cli.options import FormatOption, FormatsOption, StoreOption
-from trainhub.cli.sidecar import LogOption, NotifyOption, TensorBoardOption, beside_a_job
+from trainhub.cli.sidecar import LogOption, NotifyOption, TensorBoardOption, beside_a_job, sending_beside_a_job
 
 
 def run(
@@ -21,13 +22,36 @@ def run(
     tensorboard: TensorBoardOption = None,
     notify: NotifyOption = None,
     store: StoreOption = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="URL", help="Send the output to this hub, and use no store.")
+    ] = None,
+    origin: Annotated[str | None, typer.Option(metavar="NAME", help="With --to. [default: this host's name]")] = None,
+    token_file: Annotated[
+        str | None, typer.Option(metavar="FILE", help="With --to. [default: $TRAINHUB_WRITE_TOKEN]")
+    ] = None,
 ) -> None:
     """Start a training command with the sidecar attached."""
     from hub.ingest.job_wrapper import run_command
 
     script = next((word for word in command if word.endswith((".py", ".sh"))), command[0])
     options: dict[str, object] = {"run": run, "format": format, "tensorboard": tensorboard}
-    sidecar = beside_a_job(run or Path(script).stem, log, store, options, formats, notify)
+    name = run or Path(script).stem
+    unused: Mapping[str, object]
+    if to is None:
+        unused, why = {"origin": origin, "token-file": token_file}, "has no effect without --to"
+        sidecar = beside_a_job(name, log, store, options, formats, notify)
+    else:
+        of_the_hub = {
+            "format": format,
+            "formats": formats,
+            "tensorboard": tensorboard,
+            "notify": notify,
+            "store": store,
+        }
+        unused, why = of_the_hub, "has no effect with --to; give it to the hub's `trainhub serve`"
+        sidecar = sending_beside_a_job(name, log, to, origin, token_file, run)
+    for flag in filter(unused.get, unused):
+        warn(f"--{flag} {why}.")
     code = run_command(command, sidecar)
     if sys.stderr.isatty():
         warn(f"The output is in {sidecar.log}; `trainhub show` on it says how the job went.")

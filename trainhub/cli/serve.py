@@ -8,6 +8,8 @@ from trainhub.cli.common import choose_formats, do_without_pandas, open_store, w
 from trainhub.cli.options import FormatOption, FormatsOption, RunOption, StoreOption
 from trainhub.cli.sidecar import POLL_S, NotifyOption, PollOption, TensorBoardOption, make_listeners, stop_on_signals
 
+_COPIES_POLL_S = 2.0  # the inbox says when one has changed
+
 
 def serve(
     paths: Annotated[
@@ -17,8 +19,10 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8050,
     token: Annotated[str | None, typer.Option(envvar="TRAINHUB_TOKEN", help="Ask visitors for this.")] = None,
     write_token: Annotated[
-        str | None, typer.Option(envvar="TRAINHUB_WRITE_TOKEN", help="Its holder may also edit labels.")
+        str | None, typer.Option(envvar="TRAINHUB_WRITE_TOKEN", help="Its holder may also send logs and edit labels.")
     ] = None,
+    max_origin_files: Annotated[int, typer.Option(metavar="N", min=1, help="Files that an origin may send.")] = 20_000,
+    max_origin_gib: Annotated[float, typer.Option(metavar="GIB", min=0, max=1e9, help="And their size.")] = 50,
     url_prefix: Annotated[str, typer.Option(metavar="/PATH", help="The path under which a proxy serves us.")] = "",
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A Host header to accept with no token.")
@@ -32,35 +36,48 @@ def serve(
     store: StoreOption = None,
 ) -> None:
     """Tail logs and serve the dashboard; with no path, serve what sidecars write."""
-    from concurrent.futures import ThreadPoolExecutor, wait
+    from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
     from dashboards.listen import bind
     from dashboards.memory import share_one_heap
 
     share_one_heap()
     do_without_pandas()
-    from hub.ingest.listeners import StoreWatcher
+    from hub.ingest.format_choice import FormatChoice
+    from hub.ingest.inbox import Inbox
+    from hub.ingest.listeners import Shared, StoreWatcher
+    from hub.ingest.mirror import Limits
     from hub.ingest.watch import Watcher, check_paths
 
     hub, stop = open_store(store), stop_on_signals()
     check_paths(paths or [])
     address, listeners = bind(host, port), make_listeners(tensorboard, notify)
-    watcher = (
-        Watcher(paths, hub, choose_formats(format, formats), warn, run=run, poll=poll, listeners=listeners)
+    choice = choose_formats(format, formats) if paths or write_token else FormatChoice()
+    inbox = Inbox(hub, choice, Limits(max_origin_files, int(max_origin_gib * 2**30)), warn) if write_token else None
+    if paths and inbox:
+        listeners = [Shared(listener, 2) for listener in listeners]
+    loops: list[Watcher | StoreWatcher] = [
+        Watcher(paths, hub, choice, warn, run=run, poll=poll, listeners=listeners)
         if paths
         else StoreWatcher(hub, listeners, warn)
-    )
+    ]
+    if inbox:  # with no paths, the other loop tells of every run in the store
+        loops.append(
+            Watcher([], hub, choice, warn, poll=_COPIES_POLL_S, listeners=listeners if paths else (), inbox=inbox)
+        )
     # The logs are read while Flask loads.
-    tailing = ThreadPoolExecutor(1).submit(watcher.watch, stop)
+    threads = ThreadPoolExecutor(len(loops))
+    tailing = [threads.submit(loop.watch, stop) for loop in loops]
     try:
         from dashboards.server import start
 
-        url, generated = start(hub, address, token, url_prefix, allow_host or [], write_token, paths or [])
+        url, generated = start(hub, address, token, url_prefix, allow_host or [], write_token, paths or [], inbox)
         print(f"Dashboard: {url}", flush=True)
         if generated:
             print(f"Token: {generated}", flush=True)
-        while not tailing.done():
-            wait([tailing], 1)
+        while not wait(tailing, 1, FIRST_COMPLETED).done:
+            pass
     finally:
         stop.set()
-        tailing.result()  # if it has failed, so do we
+        for loop in tailing:
+            loop.result()  # if it has failed, so do we

@@ -61,9 +61,11 @@ def _is_over(hub: "Store", name: str) -> bool:
 
 
 def rm(runs: StoredRunsArgument, store: StoreOption = None) -> None:
-    """Remove runs from the store. Their logs stay."""
+    """Remove runs from the store. Their logs stay, but the copy of a sent log goes too."""
     from hub.analysis.catalogue import Catalogue
     from hub.ingest.lookup import stored_name
+    from hub.ingest.removal import copies_of, remove_copies
+    from hub.words import spell
 
     hub, names = open_store(store), dict[str, None]()
     for name in (stored_name(run, hub) for run in runs):
@@ -71,8 +73,10 @@ def rm(runs: StoredRunsArgument, store: StoreOption = None) -> None:
         chain = None if matching else Catalogue(hub).chains().by_name.get(name)
         names |= dict.fromkeys(chain.members if chain else matching or [name])
     for name in sorted(names, key=hub.__contains__):  # a misspelt name stops the command before anything goes
+        copies = copies_of(hub, name)
         hub.remove(name, even_if_held=_is_over(hub, name))
-        warn(f"Removed {name}.")
+        sent = f", with its copy of {spell.plural(len(copies), 'file')} ({spell.size(remove_copies(hub, copies))})"
+        warn(f"Removed {name}{sent if copies else ''}.")
 
 
 def rename(run: RunArgument, name: Annotated[str, typer.Argument(metavar="NAME")], store: StoreOption = None) -> None:

@@ -1,6 +1,7 @@
 """What serve, watch and run have in common."""
 
 import contextlib
+import json
 import os
 import signal
 import sys
@@ -95,4 +96,23 @@ def beside_a_job(
     command += [f"--formats={file}" for file in formats or ()]
     if notify != os.environ.get("TRAINHUB_NOTIFY", "").split():  # those stay out of `ps`, and the hub inherits them
         command += [f"--notify={url}" for url in notify or ()]
-    return Sidecar(saved.absolute(), folder, command, warn)
+    return Sidecar(saved.absolute(), folder, command if folder else None, warn)
+
+
+def sending_beside_a_job(
+    name: str, log: Path | None, to: str, origin: str | None, token_file: str | None, run: str | None
+) -> "Sidecar":
+    """The sender checks its own options, so that a bad one costs the job nothing."""
+    from hub.ingest.job_wrapper import Sidecar
+    from hub.ingest.log_saver import default_log
+    from hub.send.job_note import remedy
+
+    saved = None
+    with going_on():
+        saved = log and local_path(log, "--log")
+    saved = (saved or default_log(None, name)).absolute()
+    if not log or saved != log.absolute():
+        warn(f"The output is saved in {saved}.")
+    options = {"to": to, "origin": origin, "token_file": token_file and os.path.abspath(token_file), "run": run}
+    command = [sys.executable, "-P", "-m", "hub.ingest.job_sending", json.dumps(options)]
+    return Sidecar(saved, None, command, warn, remedy(str(saved), to, origin))

@@ -19,6 +19,7 @@ from hub.words.causes import KEPT_LINES, SUSPECTS, cause_title, explain, suspect
 from hub.words.files import run_files
 from hub.words.gpus import rank_lines, sharding_notes
 from hub.words.incidents import incident_text, pressing, remedy
+from hub.words.sending import status_word
 from hub.words.speed import speed_lines
 from hub.words.summary import headline, next_steps, notes
 from trainhub.cli.terminal.plot import is_unicode, small_plot
@@ -30,7 +31,7 @@ _MOST = 5  # attempts or incidents; --json has them all
 
 def print_summary(summary: Summary, chain: str = "") -> None:
     """`chain` says which one the run is a job of."""
-    out, status = console(), summary.status
+    out, status = console(), status_word(summary.status, summary.overview.lapse())
     calm = bool(summary.blame and not summary.blame.is_fault)
     head = [text(summary.run.name, "bold"), text(status, f"bold {status_style(status, calm=calm)}")]
     title = _folded(Text("  ").join([*head, text(" · ".join(headline(summary)))]), out.width)

@@ -35,7 +35,7 @@ def text(content: object, style: str = "") -> Text:
 
 
 def status_style(status: str, *, calm: bool) -> str:
-    return "" if calm else _STATUS_STYLES.get(status, "")
+    return "" if calm else "yellow" if status.startswith("sender") else _STATUS_STYLES.get(status, "")
 
 
 def table(
@@ -83,7 +83,7 @@ def runs_table(listed: list[Listing]) -> Group:
             row.name,
             len(row.members) if row.members else "",
             row.format or spell.MISSING,
-            row.status,
+            row.shown_status,
             spell.roughly(spell.progress(row.last_step, row.total_steps), "step" in row.estimated),
             spell.number(row.loss),
             spell.roughly(spell.count(row.tokens_per_s), "tokens_per_s" in row.estimated),

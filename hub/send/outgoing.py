@@ -1,0 +1,294 @@
+"""One log on its way to the hub: which of its bytes go next.
+
+A log is a path with the files that were rotated from there. Files are matched to the hub's copies by content, so the
+sender keeps nothing on disk, and a rotation costs no byte twice.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from hub.errors import HubError
+from hub.send.job_note import JobNote, read_note, remove_note
+from hub.send.local_file import (
+    Archive,
+    LocalFile,
+    Signature,
+    is_binary_log,
+    is_packed,
+    log_of,
+    open_plain,
+    signature,
+    signature_of,
+    why_unwanted,
+)
+from hub.send.wire import Answer, Copy, Mark, Piece
+from hub.sources.discover import Given
+from hub.sources.families import classify, rotations
+from hub.store.files import decode_name
+from hub.store.fingerprint import WINDOW
+from hub.store.launches import Launch
+from hub.store.stale import looks_again
+
+_HOLE_PATIENCE_S = 5.0
+
+
+class Unwanted(HubError):
+    """A file is not of a kind that a hub reads."""
+
+
+class Unsettled(Exception):
+    """The files changed while they were read, or are about to."""
+
+
+class Offer(NamedTuple):
+    piece: Piece
+    data: bytes = b""
+    rotated: Signature | None = None  # of the file that it is about, unless that is the live one
+
+
+class Outgoing:
+    def __init__(self, path: str, given: Given, machine: str, job: JobNote | None = None) -> None:
+        self.path, self.job = path, job or read_note(path) or JobNote()
+        name, root = (f"/{self.job.run}.log", "/") if self.job.run else (path, given.root)
+        self.ask = Piece(_portable(name), _portable(root), given.explicit, self.job.fresh or f"{machine}:{path}")
+        self.copies: list[Copy] = []
+        self.is_sure = False  # of the copies
+        self.older: list[str] = []  # as last listed
+        self.must_list = True
+        self._is_wanted = self._is_own = False
+        self._done: dict[Signature, int] = {}  # the rotated files that the hub has, each with its copy
+        self._not_held: Signature | None = None
+        self._live_copy: int | None = None
+        self._inode: int | None = None
+        self._renamed: str | None = None
+        self._archive: Archive | None = None
+        self._hole: tuple[int, float] = 0, math.inf  # up to where NULs have been waited for, and since when
+        self._delivered: set[Launch] = set()
+
+    def live_path(self) -> str:
+        return self.path
+
+    def older_paths(self) -> list[str]:
+        """Oldest first."""
+        rotated = [other for other in rotations(self.path) if log_of(other) == self.path]
+        renamed = [self._renamed] if self._renamed and self._renamed not in rotated else []
+        return sorted(rotated, key=lambda other: classify(other).order) + renamed
+
+    @looks_again
+    def offer(self, room: int) -> Offer | None:
+        """None if the hub has all. Raises OSError, HubError or Unsettled."""
+        with contextlib.ExitStack() as stack:
+            live = None
+            with contextlib.suppress(FileNotFoundError):
+                live = stack.enter_context(open_plain(self.live_path()))
+            if not self._is_wanted and not self._has_something(live):
+                return None
+            if not self.is_sure:
+                return Offer(self.ask)
+            # A short copy proves little: what follows a rotation may begin with the same few bytes.
+            copy = self._copy_of_live(live) if live and live.status.st_ino == self._inode else None
+            if live and copy and copy.mark.size >= WINDOW and not self.must_list:
+                return self._of_live(live, room, 0)
+            return self._of_all(live, room)
+
+    def _has_something(self, live: LocalFile | None) -> bool:
+        if not (live and live.status.st_size):
+            self.older = self.older_paths()
+        for path in [None] if live and live.status.st_size else reversed(self.older):
+            with self._open(path) if path else contextlib.nullcontext(live) as file:
+                if file and file.read(0, 1):
+                    if why := why_unwanted(self.path, file.read, explicit=self.ask.explicit):
+                        raise Unwanted(why)
+                    self._is_wanted = True
+                    return True
+        return bool(self._launches())
+
+    def _of_all(self, live: LocalFile | None, room: int) -> Offer | None:
+        self.must_list = True
+        if self._inode and not (live and live.status.st_ino == self._inode):
+            self._renamed = self._find_renamed(self._inode) or self._renamed
+        self._inode = live.status.st_ino if live else None
+        listed, reached, offer = self._listing(), 0, None
+        self.older = list(listed)
+        for index, (path, found) in enumerate(listed.items()):
+            if found in self._done:
+                reached = max(reached, self._done[found])
+            else:
+                with self._open(path) as file:
+                    offer, reached = self._of_rotated(file, room, reached, index)
+            if offer:
+                break
+        is_live = offer is None
+        offer = offer or (self._of_live(live, room, reached) if live else None)
+        if _inodes(self._listing()) != _inodes(listed):
+            raise Unsettled
+        if is_live:
+            self.must_list = bool(offer and offer.piece.action == "begin")
+            self._done = {found: number for found, number in self._done.items() if found in listed.values()}
+            self._close_archive()
+        return offer
+
+    def _listing(self) -> dict[str, Signature]:
+        return {path: found for path in self.older_paths() if (found := signature(path))}
+
+    def _find_renamed(self, inode: int) -> str | None:
+        """The inode is a hint, and the content must agree."""
+        with contextlib.suppress(OSError), os.scandir(os.path.dirname(self.path)) as entries:
+            for entry in (entry for entry in entries if entry.inode() == inode and log_of(entry.path) != self.path):
+                with open_plain(entry.path) as file:
+                    return entry.path if self._copy_of_live(file) else None
+        return None
+
+    @contextlib.contextmanager
+    def _open(self, path: str) -> Iterator[LocalFile]:
+        try:
+            if not is_packed(path):
+                with open_plain(path) as file:
+                    yield file
+                return
+            if not self._archive or signature_of(self._archive.status) != signature(path):
+                self._close_archive()
+                self._archive = Archive(path)
+            yield LocalFile(self._archive.status, self._archive.read)
+        except OSError as error:
+            self._close_archive()
+            raise Unsettled if isinstance(error, FileNotFoundError) else error from None
+
+    def _close_archive(self) -> None:
+        archive, self._archive = self._archive, None
+        if archive:
+            archive.close()
+
+    def _matchable(self) -> list[Copy]:
+        return self.copies if self._is_own or not self.job.fresh else []
+
+    def _copy_of_live(self, live: LocalFile) -> Copy | None:
+        """Another sender may have begun a later copy under our name, and ours must not start over for that."""
+        copies = self._matchable()
+        candidates = [copy for copy in copies[:-1] if copy.number == self._live_copy] + copies[-1:]
+        return next((copy for copy in reversed(candidates) if copy.mark.is_in(live.read)), None)
+
+    def _longest_in(self, file: LocalFile, first: int = 0) -> Copy | None:
+        held = (copy for copy in self._matchable() if copy.number >= first and copy.mark.is_in(file.read))
+        return max(held, key=lambda copy: (copy.mark.size, copy.number), default=None)
+
+    def _of_rotated(self, file: LocalFile, room: int, reached: int, index: int) -> tuple[Offer | None, int]:
+        """`reached` is the copy of the file before this one. Returns that of this one too."""
+        found, copy = signature_of(file.status), self._longest_in(file, reached)
+        if not file.read(copy.mark.size if copy else 0, 1):
+            self._done[found] = reached = copy.number if copy else reached
+            return None, reached
+        # copytruncate may have left a shorter file than we had sent.
+        longest = max((copy.mark.size for copy in self._matchable()), default=0)
+        if found != self._not_held and longest and not file.read(longest - 1, 1):
+            return Offer(replace(self.ask, sought=Mark.of(_size(file), file.read)), rotated=found), reached
+        offer = self._bytes(file, copy, room, reached)._replace(rotated=found)
+        if not copy and self.copies and reached < self.copies[-1].number and self._has_later(index):
+            raise HubError(
+                f"{self.older[index]} is older than what the hub has of this log, and cannot be put before that; "
+                "move it away, or `trainhub rm` the run on the hub to have all of it sent anew."
+            )
+        return offer, reached
+
+    def _has_later(self, index: int) -> bool:
+        for path in [*self.older[index + 1 :], self.live_path()]:
+            with contextlib.suppress(Unsettled), self._open(path) as file:
+                if (copy := self._longest_in(file)) and copy.mark.size >= WINDOW:
+                    return True
+        return False
+
+    def _of_live(self, live: LocalFile, room: int, reached: int) -> Offer | None:
+        copy, launches = self._copy_of_live(live), self._launches()
+        self._live_copy = copy.number if copy else self._live_copy
+        if not live.read(copy.mark.size if copy else 0, 1):
+            if copy or not any(launch.exit_code for launch in launches):  # to fail without a word is a run too
+                return Offer(replace(self.ask, launches=launches)) if copy and launches else None
+        elif not copy and (why := why_unwanted(self.path, live.read, explicit=self.ask.explicit)):
+            raise Unwanted(why)
+        offer = self._bytes(live, copy, room, reached)
+        end = (copy.mark.size if copy else 0) + len(offer.data)
+        offer.piece.is_last = end >= live.status.st_size
+        offer.piece.launches = [launch for launch in launches if launch.end <= end or offer.piece.is_last]
+        return offer
+
+    def _launches(self) -> list[Launch]:
+        return [launch for launch in self.job.launches if launch not in self._delivered]
+
+    def _bytes(self, file: LocalFile, copy: Copy | None, room: int, reached: int) -> Offer:
+        offset, age_s = copy.mark.size if copy else 0, max(time.time() - file.status.st_mtime, 0)
+        data = file.read(offset, room)
+        if copy and not copy.mark.is_in(file.read):
+            raise Unsettled
+        if 0 in data and age_s < 60 and not is_binary_log(self.path):
+            data = self._before_hole(data, offset, file.status.st_size)
+        last = self.copies[-1] if self.copies else None
+        piece = replace(
+            self.ask, action="append" if copy else "begin", copy=copy or last, length=len(data), age_s=age_s
+        )
+        piece.follows_rotation = bool(last and last.number == reached)
+        return Offer(piece, data)
+
+    def _before_hole(self, data: bytes, offset: int, size: int) -> bytes:
+        """NFS may show NULs where another host's write has not arrived yet."""
+        if offset >= self._hole[0] or size < self._hole[0]:
+            self._hole = size, time.monotonic()
+        if time.monotonic() - self._hole[1] > _HOLE_PATIENCE_S:
+            return data[: self._hole[0] - offset]
+        if not data[0]:
+            raise Unsettled
+        return data[: data.index(0)]
+
+    def hear(self, offer: Offer, answer: Answer) -> None:
+        piece = offer.piece
+        if answer.outcome not in ("done", "stale"):
+            self.is_sure = False  # so that the next try costs a question, and no bytes
+            return
+        if answer.outcome == "done" and piece.action == "append":
+            self.copies = [answer.copies[0] if copy == piece.copy else copy for copy in self.copies]
+        else:
+            if not {copy.number for copy in self.copies} <= {copy.number for copy in answer.copies}:
+                self._done, self._live_copy = {}, None  # the run has been removed
+            self.copies, self._is_own, self.is_sure, self.must_list = answer.copies, answer.is_own, True, True
+        if answer.outcome != "done":
+            return
+        if piece.action != "ask" and not offer.rotated:
+            self._live_copy = answer.copies[-1].number
+        if piece.sought and offer.rotated:
+            self._not_held = offer.rotated
+            self._done |= {offer.rotated: answer.holder} if answer.holder else {}
+        self._delivered.update(piece.launches)
+        if piece.launches and self.job.launches[-1].exit_code is not None and not self._launches():
+            remove_note(self.path)
+
+    def unsent(self) -> int:
+        """In bytes, as far as is known; an archive counts as packed."""
+        total = 0
+        for path in [*self.older_paths(), self.live_path()]:
+            with contextlib.suppress(OSError), open_plain(path) as file:
+                if signature_of(file.status) not in self._done:
+                    copy = None if is_packed(path) else self._longest_in(file)
+                    total += max(file.status.st_size - (copy.mark.size if copy else 0), 0)
+        return total
+
+
+def _portable(path: str) -> str:
+    return decode_name(os.fsencode(path))
+
+
+def _inodes(listed: dict[str, Signature]) -> Sequence[tuple[str, int]]:
+    return [(path, found[0]) for path, found in listed.items()]
+
+
+def _size(file: LocalFile) -> int:
+    """Unpacked. A plain file's own size is where the count begins."""
+    size = file.status.st_size if file.read(file.status.st_size - 1, 1) else 0
+    while piece := file.read(size, 1 << 20):
+        size += len(piece)
+    return size
