@@ -134,8 +134,31 @@ def program(*names):
 
 
 @pytest.fixture
-def nginx():
-    return program("nginx")
+def nginx(spawn, tmp_path):
+    """Starts one with these `server` blocks."""
+    path, kinds = program("nginx"), ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+
+    def start(servers):
+        places = "".join(f"{kind}_temp_path {tmp_path}/{kind};" for kind in kinds)
+        alone = f"daemon off; master_process off; pid {tmp_path}/pid; events {{}}"
+        settings = write(tmp_path / "nginx.conf", f"{alone} http {{ access_log off; {places} {servers} }}")
+        spawn(path, "-e", "stderr", "-c", settings)
+
+    return start
+
+
+@pytest.fixture
+def python39():
+    """With no package in reach, not even ours."""
+    given = os.environ.get("PYTHON39", "python3.9")
+    found = shutil.which(given)
+    is_there = found and subprocess.run([found, "-V"], capture_output=True).stdout.startswith(b"Python 3.9.")
+    return [program(given if is_there else "Python 3.9 ($PYTHON39)"), "-I", "-S"]
+
+
+@pytest.fixture
+def openssl():
+    return program("openssl")
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,13 @@
 """A sender and a hub's inbox in one process, with a wire between them that tests can cut."""
 
 import json
+from pathlib import Path
 
 from hub.ingest.format_choice import FormatChoice
 from hub.ingest.inbox import Inbox
 from hub.ingest.mirror import Limits
 from hub.ingest.unpacking import unpack
+from hub.ingest.watch import Watcher
 from hub.send.link import Away
 from hub.send.sender import Sender
 from hub.store.sent import Place
@@ -24,6 +26,21 @@ class Wire:
 
     def restart(self):
         self.inbox = Inbox(self.store, FormatChoice(), self.limits, self.warned.append)
+        self.watcher = Watcher([], self.store, FormatChoice(), self.warned.append, inbox=self.inbox)
+
+    def read(self):
+        """The hub's loop, turned by hand."""
+        for _ in range(3):
+            for tracked in self.watcher._tracked:
+                tracked.committed = 0
+            self.watcher.turn(final=True)
+
+    def send(self, *paths, **options):
+        """As `send --once`, and then read. Returns the refusals."""
+        refusals = send_all(sender := self.sender(*paths, **options))
+        sender.leave()
+        self.read()
+        return refusals
 
     def post(self, body):
         self.requests.append(body)
@@ -55,7 +72,7 @@ def send_all(sender):
 
 
 def copy_of(store, log, origin="node"):
-    return type(store.path)(Place(origin, str(log)).path_in(store.path))
+    return Path(Place(origin, str(log)).path_in(store.path))
 
 
 def copies_of(store, log, origin="node"):

@@ -24,7 +24,7 @@ def copies_of(store: Store, name: str) -> list[str]:
     origins = {place.origin for log in logs if (place := sent.place_of(log))}
     if not logs:
         return []
-    if manifest and any(source.series for source in manifest.sources):
+    if manifest and any(source.series or source.other_series for source in manifest.sources):
         logs -= _read_by_others(store, name)
     families = {classify(log).family for log in logs}
     homes = {classify(log).home for log in logs if classify(log).sort == STATE}

@@ -66,7 +66,7 @@ def send_once(sender: Sender, is_stopped: Callable[[], bool]) -> bool:
             break
         time.sleep(wait_s)
     sender.leave()
-    return sender.is_reached and not (sender.waiting() or sender.unlisted)
+    return sender.is_reached and not (sender.waiting() or sender.missed)
 
 
 def shortfall(sender: Sender) -> str:

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
+from hub.errors import HubError
 from hub.sources.discover import PROBE, WEIGHTS, is_settings, is_surely_log
 from hub.sources.families import EVENTS, EXPORT, STATE, WANDB, classify, unrotated
 from hub.sources.heads import HEAD, is_text
@@ -24,6 +25,10 @@ Signature = tuple[int, int, int]
 _UNPACKERS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _OPAQUE = ".zst"  # the standard library cannot unpack it, so it is sent as it is
 _OF_TRAINING = re.compile(rb"loss|reward|step|iter|epoch|\d%\||" + "损失".encode())
+
+
+class Unwanted(HubError):
+    """A file is not of a kind that a hub reads."""
 
 
 def log_of(path: str) -> str:
@@ -55,7 +60,7 @@ class LocalFile:
 def open_plain(path: str) -> Iterator[LocalFile]:
     # Even to open a pipe disturbs its writer.
     if not stat.S_ISREG(os.stat(path).st_mode):
-        raise OSError(errno.EINVAL, "It is not a regular file", path)
+        raise Unwanted("it is not a regular file")
     with open(os.open(path, READING), "rb", buffering=0) as file:
         yield LocalFile(os.fstat(file.fileno()), lambda offset, length: _read(file, offset, length))
 

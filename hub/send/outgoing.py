@@ -14,12 +14,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from hub.errors import HubError
 from hub.send.job_note import JobNote, read_note, remove_note
 from hub.send.local_file import (
     Archive,
     LocalFile,
     Signature,
+    Unwanted,
     is_binary_log,
     is_packed,
     log_of,
@@ -37,10 +37,6 @@ from hub.store.launches import Launch
 from hub.store.stale import looks_again
 
 _HOLE_PATIENCE_S = 5.0
-
-
-class Unwanted(HubError):
-    """A file is not of a kind that a hub reads."""
 
 
 class Unsettled(Exception):
@@ -62,6 +58,7 @@ class Outgoing:
         self.is_sure = False  # of the copies
         self.older: list[str] = []  # as last listed
         self.must_list = True
+        self.too_old: list[str] = []  # rotated files that turned up after later ones were sent
         self._is_wanted = self._is_own = False
         self._done: dict[Signature, int] = {}  # the rotated files that the hub has, each with its copy
         self._not_held: Signature | None = None
@@ -83,7 +80,7 @@ class Outgoing:
 
     @looks_again
     def offer(self, room: int) -> Offer | None:
-        """None if the hub has all. Raises OSError, HubError or Unsettled."""
+        """None if the hub has all. Raises OSError, Unwanted or Unsettled."""
         with contextlib.ExitStack() as stack:
             live = None
             with contextlib.suppress(FileNotFoundError):
@@ -191,10 +188,9 @@ class Outgoing:
             return Offer(replace(self.ask, sought=Mark.of(_size(file), file.read)), rotated=found), reached
         offer = self._bytes(file, copy, room, reached)._replace(rotated=found)
         if not copy and self.copies and reached < self.copies[-1].number and self._has_later(index):
-            raise HubError(
-                f"{self.older[index]} is older than what the hub has of this log, and cannot be put before that; "
-                "move it away, or `trainhub rm` the run on the hub to have all of it sent anew."
-            )
+            self.too_old.append(self.older[index])
+            self._done[found] = reached
+            return None, reached
         return offer, reached
 
     def _has_later(self, index: int) -> bool:
@@ -271,7 +267,7 @@ class Outgoing:
         """In bytes, as far as is known; an archive counts as packed."""
         total = 0
         for path in [*self.older_paths(), self.live_path()]:
-            with contextlib.suppress(OSError), open_plain(path) as file:
+            with contextlib.suppress(OSError, Unwanted), open_plain(path) as file:
                 if signature_of(file.status) not in self._done:
                     copy = None if is_packed(path) else self._longest_in(file)
                     total += max(file.status.st_size - (copy.mark.size if copy else 0), 0)

@@ -14,8 +14,8 @@ from pathlib import Path
 from hub.errors import HubError, reason
 from hub.send import wire
 from hub.send.link import Away, Link, Rejected
-from hub.send.local_file import Signature, log_of, signature
-from hub.send.outgoing import Offer, Outgoing, Unsettled, Unwanted
+from hub.send.local_file import Signature, Unwanted, log_of, signature
+from hub.send.outgoing import Offer, Outgoing, Unsettled
 from hub.sources.discover import Given, discover, is_surely_log
 from hub.store.files import digest
 from hub.words import spell
@@ -46,6 +46,9 @@ class Followed:
     unwanted: str | None = None
     has_moved: bool = False  # any of its bytes, since we started
 
+    def has_waited(self, seconds: float) -> bool:
+        return self.waiting_since is not None and time.monotonic() - self.waiting_since > seconds
+
 
 class Sender:
     def __init__(self, paths: Sequence[str], origin: str, link: Link, say: Callable[[str], None]) -> None:
@@ -54,7 +57,7 @@ class Sender:
         self.id = digest("\0".join([self.machine, *sorted(map(os.path.abspath, paths))]))
         self.logs: dict[str, Followed] = {}
         self.passed_over = 0  # by their names
-        self.unlisted: list[str] = []
+        self.missed: set[str] = set()  # in words: what was not sent, though no log waits for it
         self.sent = 0
         self.is_reached = False
         self.gives_up = True  # if the very first request is rejected
@@ -86,12 +89,16 @@ class Sender:
                 del self.logs[name]  # an old checkpoint's, say
         for path in () if self._has_scanned else found.missing:
             self.say(f"Waiting for {path} to appear.")
-        unlisted = [f"{error.filename} cannot be listed ({reason(error)})." for error in found.unreadable]
-        for message in (message for message in unlisted if message not in self.unlisted):
-            self.say(message)
-        self.unlisted, self.passed_over, self._has_scanned = unlisted, found.passed_over, True
+        for error in found.unreadable:
+            self._miss(f"{error.filename} cannot be listed ({reason(error)}).")
+        self.passed_over, self._has_scanned = found.passed_over, True
         # Crawling a large tree is dear on a shared file system, so it gets a five-hundredth of the time.
         self._scan_due = began + min(max((time.monotonic() - began) * 500, 1), 60)
+
+    def _miss(self, words: str) -> None:
+        if words not in self.missed:
+            self.missed.add(words)
+            self.say(words)
 
     def wake(self, followed: Followed) -> None:
         followed.due = -math.inf
@@ -148,21 +155,26 @@ class Sender:
         except Unwanted as why:
             self._pass_over(followed, str(why), 2.0)
             return None
-        except (OSError, HubError) as error:
-            self._refuse(
-                followed, f"It cannot be read ({reason(error)})." if isinstance(error, OSError) else str(error)
-            )
+        except OSError as error:
+            self._refuse(followed, f"It cannot be read ({reason(error)}).")
             return None
+        while followed.log.too_old:
+            self._miss(
+                f"{spell.short_path(followed.log.too_old.pop())} is not sent, since the hub has later parts of its "
+                "log; to have all of it sent anew, `trainhub rm` the run there."
+            )
         followed.unwanted = None
         if offer is None:
             self._settle(followed)
-        elif followed.is_known and now - (followed.waiting_since or now) < _PROMPT_S:
+        elif followed.is_known and not followed.has_waited(_PROMPT_S):
             offer.piece.is_prompt = True
         return offer
 
     def _settle(self, followed: Followed) -> None:
         if followed.refusal:
             self.say(f"{spell.short_path(followed.log.path)} is sent now.")
+        if followed.has_waited(_BEHIND_S):
+            self._told = -math.inf  # the hub shows it as behind
         followed.waiting_since, followed.is_known, followed.refusal = None, True, None
 
     def _pass_over(self, followed: Followed, why: str, pause_s: float) -> None:
@@ -226,8 +238,7 @@ class Sender:
         self._wait_s = min(2 * self._wait_s, _LONGEST_WAIT_S)
 
     def _behind(self, offers: dict[Followed, Offer]) -> dict[str, int]:
-        now = time.monotonic()
-        late = [one for one in self.waiting() if now - (one.waiting_since or now) > _BEHIND_S and one.log.copies]
+        late = [one for one in self.waiting() if one.has_waited(_BEHIND_S) and one.log.copies]
         late = [one for one in late if one.refusal or one not in offers or not offers[one].piece.is_last]
         return {one.log.ask.name: one.log.unsent() for one in sorted(late, key=_written)[-_MOST_BEHIND:]}
 
@@ -246,7 +257,7 @@ class Sender:
     def _report(self) -> None:
         """Ever less often, since our words may land in a job's log."""
         now = time.monotonic()
-        is_late = any(now - (one.waiting_since or now) > _BEHIND_S for one in self.waiting())
+        is_late = any(one.has_waited(_BEHIND_S) for one in self.waiting())
         if (self.trouble and self._wait_s > 2 * _FIRST_WAIT_S) or is_late:
             if now >= self._report_due:
                 behind, refused = self.backlog(), sum(bool(one.refusal) for one in self.logs.values())

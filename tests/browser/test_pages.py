@@ -79,7 +79,7 @@ def test_the_run_page_leads_from_points_and_events_to_the_log(page, site, store,
     expect(page.locator("#log-view")).to_contain_text("The log is gone")
 
 
-def test_login_and_the_prefix_behind_nginx(page, site, spawn, nginx, log, tmp_path):
+def test_login_and_the_prefix_behind_nginx(page, site, nginx, log):
     upstream, ports = site(log, "--token", "sesame", "--url-prefix", "/team/hub"), [free_port(), free_port()]
     # One proxy passes the prefix on, and the other strips it.
     targets = (upstream.removesuffix("/team/hub"), upstream.removesuffix("team/hub"))
@@ -87,13 +87,7 @@ def test_login_and_the_prefix_behind_nginx(page, site, spawn, nginx, log, tmp_pa
         f"server {{ listen 127.0.0.1:{port}; location /team/hub/ {{ proxy_pass {to}; }} }}"
         for port, to in zip(ports, targets, strict=True)
     )
-    places = "".join(
-        f"{kind}_temp_path {tmp_path}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    settings = (
-        f"daemon off; master_process off; pid {tmp_path}/pid; events {{}} http {{ access_log off; {places} {servers} }}"
-    )
-    spawn(nginx, "-e", "stderr", "-c", write(tmp_path / "nginx.conf", settings))
+    nginx(servers)
     page.expected.append("401")
     for port in ports:
         until(lambda port=port: get(f"http://127.0.0.1:{port}/team/hub/healthz")[0] == 200)

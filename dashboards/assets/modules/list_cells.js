@@ -151,7 +151,7 @@ export function columns(added, width) {
   const [notes, causes] = [runs.map((run) => run.note), runs.map((run) => run.cause)];
   const formats = fitted("Format", runs.map((run) => run.format ?? ""));
   const others = [
-    { field: "status", width: 96, cellRenderer: Status },
+    { field: "status", width: runs.some((run) => run.status.startsWith("sender")) ? 128 : 96, cellRenderer: Status },
     figure("progress", "Progress"),
     figure("eta", "ETA"),
     figure("loss", "Loss"),
