@@ -14,7 +14,7 @@ import psutil
 from measure import TRAINHUB, fetch, peak_mib, report, running, scratch, server, timed, wait_for
 from workloads import megatron
 
-_SENDERS, _STEPS = 50, 60
+_SENDERS, _EARLIER, _STEPS = 50, 3000, 60
 _TOKEN = {"TRAINHUB_WRITE_TOKEN": "benchmark", "no_proxy": "127.0.0.1"}
 
 
@@ -25,7 +25,8 @@ def senders() -> None:
         wait_for(url + "/healthz", bool)
         (folder / "send.pyz").write_bytes(fetch(url + "/send.pyz"))
         programs = {"send.pyz": [sys.executable, folder / "send.pyz"], "trainhub send": [*TRAINHUB, "send"]}
-        first, *lines = megatron(_STEPS + 1)
+        lines = list(megatron(_EARLIER + _STEPS))
+        first, lines = "".join(lines[:_EARLIER]), lines[_EARLIER:]
         logs, processes = {}, {name: [] for name in programs}
         for number in range(_SENDERS):
             log = logs[f"node{number}/{number}"] = stack.enter_context((folder / f"{number}.log").open("w", 1))
@@ -34,14 +35,14 @@ def senders() -> None:
             started = stack.enter_context(running(*programs[name], log.name, "--to", url, "--origin", f"node{number}"))
             processes[name].append(psutil.Process(started.pid))
         wait_for(url + "/api/runs", lambda runs: len(runs) == _SENDERS)
-        everyone = [psutil.Process(hub), *(process for group in processes.values() for process in group)]
+        own = [psutil.Process(hub), *psutil.Process(hub).children()]
+        everyone = [*own, *(process for group in processes.values() for process in group)]
         for process in everyone:
             process.cpu_percent()
         delays = _delays(url, logs, lines)
         shares = {process: process.cpu_percent() for process in everyone}
-        detail = (
-            f"median {np.median(delays):.2f} s, of {len(delays):,}; the hub took {shares[everyone[0]]:.0f}% of a core"
-        )
+        share, mib = sum(shares[one] for one in own), sum(peak_mib(one.pid) for one in own)
+        detail = f"median {np.median(delays):.2f} s of {len(delays):,}; the hub took {share:.0f}% and {mib:.0f} MiB"
         report(f"line to /api/runs, {_SENDERS} senders, p95 seconds", detail, np.percentile(delays, 95), most=1)
         for name, group in processes.items():
             report(f"{name}, most % of a core", "", max(shares[process] for process in group), most=1)
@@ -57,7 +58,7 @@ def _delays(url: str, logs: dict, lines: list[str]) -> list[float]:
         for second, line in enumerate(lines):
             for offset, name in offsets:
                 time.sleep(max(began + second + offset - time.monotonic(), 0))
-                written[name, second + 2] = time.monotonic()
+                written[name, _EARLIER + second + 1] = time.monotonic()
                 logs[name].write(line)
 
     threading.Thread(target=train, daemon=True).start()

@@ -75,7 +75,7 @@ class ConsoleReader:
         uses = dict(self._remembered)
         for format, use in self.rulebook.uses.items():
             claimed = format in self.dispatcher.claimed or uses.get(use.key, use).claimed
-            uses[use.key] = replace(use, claimed=claimed)
+            uses[use.key] = use if claimed == use.claimed else replace(use, claimed=claimed)
         return tuple(uses.values())
 
     def successor(self) -> ReaderState:

@@ -6,6 +6,7 @@ from pathlib import Path
 from hub.ingest.format_choice import FormatChoice
 from hub.ingest.inbox import Inbox
 from hub.ingest.mirror import Limits
+from hub.ingest.sent_copies import SentCopies
 from hub.ingest.unpacking import unpack
 from hub.ingest.watch import Watcher
 from hub.send.link import Away
@@ -25,8 +26,9 @@ class Wire:
         self.restart()
 
     def restart(self):
-        self.inbox = Inbox(self.store, FormatChoice(), self.limits, self.warned.append)
-        self.watcher = Watcher([], self.store, FormatChoice(), self.warned.append, inbox=self.inbox)
+        self.copies = SentCopies(self.store)
+        self.inbox = Inbox(self.store, FormatChoice(), self.limits, self.warned.append, self.copies.hear)
+        self.watcher = Watcher([], self.store, FormatChoice(), self.warned.append, sent=self.copies)
 
     def read(self):
         """The hub's loop, turned by hand."""

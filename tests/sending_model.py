@@ -45,14 +45,14 @@ class ThroughSender(Sidecar):
 
     def current(self):
         if self.follower is None:
-            self.follower = Follower(self.wire.inbox.found().jobs[0], FormatChoice(), self.store, live=True)
-            self.follower.prompt_from = self.wire.inbox.prompt_from
+            self.follower = Follower(self.wire.copies.found().jobs[0], FormatChoice(), self.store, live=True)
+            self.follower.prompt_from = self.wire.copies.prompt_from
         return self.follower
 
     def send_and_list(self):
         assert send_all(self.sender) == []
         assert self.held() == self.written
-        self.current().job.paths = list(self.wire.inbox.found().files)  # as the loop's next scan does
+        self.current().job.paths = list(self.wire.copies.found().files)  # as the loop's next scan does
 
     def send_some(self, requests):
         self.sender.look(at_all=True)

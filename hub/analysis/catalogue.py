@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import pyarrow as pa
+
 from hub.analysis.chains import Chain, Chains, find_chains
 from hub.analysis.overview import Overview, overview
 from hub.analysis.resumes import Leg
@@ -16,16 +18,19 @@ from hub.store.folder import Store
 from hub.store.reader import Run
 from hub.store.views import as_one
 
+_LIVE_RUNS = 128  # whose latest rows stay in memory
+
 
 @dataclass
 class _Entry:
     stamp: object
     run: Run
+    kept: dict[str, pa.Table] | None = None  # the latest rows of a run that has been seen to change
 
     @cached_property
     def overview(self) -> Overview:
         try:
-            return overview(self.run)
+            return overview(self.run, self.kept)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:  # one run must not end a whole list
             raise RunDamaged(
                 f"The run {self.run.name} cannot be understood ({error!r}); "
@@ -41,6 +46,7 @@ class Catalogue:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._runs: dict[str, _Entry] = {}
+        self._changed: dict[str, None] = {}  # the latest last
         self._views: dict[str, _Entry] = {}
         self._chains: tuple[object, Chains] = None, Chains()
         self._listed: dict[str, Stamp] = {}
@@ -82,8 +88,16 @@ class Catalogue:
             run = self.store.run(name)
             for source in run.manifest.sources:  # half of a manifest's memory, and only a writer needs it
                 source.state = source.first_state = None
-            entry = self._runs[name] = _Entry(stamp, run)
+            entry = self._runs[name] = _Entry(stamp, run, dict(entry.kept or {}) if entry else None)
+            self._forget_rows(name)
         return entry
+
+    def _forget_rows(self, changed: str) -> None:
+        self._changed[changed] = self._changed.pop(changed, None)
+        for name in list(self._changed)[:-_LIVE_RUNS]:
+            self._changed.pop(name, None)
+            if entry := self._runs.get(name):
+                entry.kept = None
 
     def _view(self, chain: Chain) -> _Entry:
         members = [self._runs.get(name) or self._entry(name, self.store.stamp(name)) for name in chain.members]

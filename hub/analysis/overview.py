@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from hub.analysis import eta, speed
 from hub.analysis.columns import Columns
@@ -62,8 +63,9 @@ class Overview:
         return eta.remaining_s(self.run, self.speed.step_time_s, self.goodput) if status == "running" else None
 
 
-def overview(run: Run) -> Overview:
-    table = run.rows(_COLUMNS, last=RECENT_ROWS)
+def overview(run: Run, kept: dict[str, pa.Table] | None = None) -> Overview:
+    """`kept` is as for `Run.rows`."""
+    table = run.rows(_COLUMNS, last=RECENT_ROWS, kept=kept)
     recent, latest = Columns.of(table), {}
     for name in ("loss", "lr", "grad_norm"):
         printed = np.flatnonzero(table[name].is_valid().to_numpy())

@@ -1,21 +1,21 @@
-"""Takes what senders send, and tells the loop which copies there are and which of their bytes came promptly."""
+"""Takes what senders send, piece by piece, and tells the loop of it."""
 
 import contextlib
 import json
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from hub.errors import HubError, reason
 from hub.ingest.follower import Follower
 from hub.ingest.format_choice import FormatChoice
-from hub.ingest.mirror import Limits, Mirror, Refused, copies_in, holds
-from hub.send.local_file import is_binary_log, log_of, open_plain
+from hub.ingest.mirror import Limits, Mirror, Refused, holds
+from hub.ingest.sent_copies import CaughtUp, Changed, Coming, News
+from hub.send.local_file import is_binary_log, open_plain
 from hub.send.wire import Answer, Piece, Request
-from hub.sources.discover import PROBE, Found, Given, is_settings, is_surely_log
+from hub.sources.discover import PROBE, is_settings, is_surely_log
 from hub.sources.families import STATE, TABLE, classify
 from hub.sources.job import Job
 from hub.store import launches, sent
@@ -23,56 +23,26 @@ from hub.store.folder import Store
 from hub.store.launches import Launch
 from parsers.model.config import storable
 
-# A new log is read when its sender has nothing more, so that the files of a job are first seen whole and together.
-# These are the longest waits for that: if the log itself is whole, and if it is not.
-_FOR_THE_OTHERS_S, _FOR_THE_REST_S = 5.0, 20.0
-_PROMPT_S = 3.0
-
-
-@dataclass
-class _Arriving:
-    sender: str
-    until: float  # monotonic
+_TAKEN = (
+    "Another machine or job is sending other bytes under this origin and name; give each its own --origin, or wait "
+    f"{sent.SILENT_S:.0f} s if that one has just been killed."
+)
 
 
 class Inbox:
-    def __init__(self, store: Store, choice: FormatChoice, limits: Limits, warn: Callable[[str], None]) -> None:
-        self.store, self.choice, self.limits, self._warn = store, choice, limits, warn
-        self.on_change: Callable[[str, bool], None] = lambda path, is_new: None
+    def __init__(
+        self,
+        store: Store,
+        choice: FormatChoice,
+        limits: Limits,
+        warn: Callable[[str], None],
+        tell: Callable[[News], None],
+    ) -> None:
+        self.store, self.choice, self.limits, self._warn, self._tell = store, choice, limits, warn, tell
         self._mirrors: dict[str, tuple[Mirror, threading.Lock]] = {}
-        # By the path of a log's latest copy.
-        self._arriving: dict[str, _Arriving] = {}
-        self._given: dict[str, Given] = {}
-        self._prompt: dict[str, list[tuple[int, float]]] = {}  # the offset and time of each recent piece
-        self._training: set[str] = set()
+        self._bringing_new: set[str] = set()  # senders
+        self._training: set[str] = set()  # copies
         self._warned: set[tuple[str, str]] = set()
-
-    def found(self) -> Found:
-        found, now = Found(), time.monotonic()
-        copies = [path for origin in sorted((self.store.path / sent.FOLDER).glob("*")) for path in copies_in(origin)]
-        for path in copies:
-            if (arriving := self._arriving.get(log := log_of(path))) and now < arriving.until:
-                continue
-            self._arriving.pop(log, None)
-            given = self._given.get(log) or self._given.setdefault(log, self._given_of(log))
-            if is_settings(path) and not given.explicit:
-                found.settings.append(path)
-            else:
-                found.files[path] = given
-        return found
-
-    def _given_of(self, log: str) -> Given:
-        place = sent.place_of(log)
-        if place and (note := sent.read_note(self.store.path, place)):
-            return Given(place._replace(name=note.root).path_in(self.store.path).rstrip("/"), note.explicit)
-        return Given(os.path.dirname(log), False)
-
-    def prompt_from(self, path: str) -> int:
-        """The offset from which a copy's lines were written just now, so that the time of reading says when."""
-        return min((offset for offset, _ in self._recent(path)), default=sys.maxsize)
-
-    def _recent(self, path: str) -> list[tuple[int, float]]:
-        return [(offset, came) for offset, came in self._prompt.get(path, ()) if time.monotonic() - came < _PROMPT_S]
 
     def receive(self, request: Request, data: list[bytes]) -> list[Answer]:
         """`data` holds the bytes of each piece. The request has been checked but for its names."""
@@ -85,10 +55,9 @@ class Inbox:
                 sent.write_contact(
                     self.store.path, request.origin, request.sender, has_left=request.is_leaving, behind=request.behind
                 )
-        for path, arriving in () if request.is_busy else list(self._arriving.items()):
-            if arriving.sender == request.sender:
-                self._arriving.pop(path, None)
-                self.on_change(path, True)
+            if request.sender in self._bringing_new and not request.is_busy:
+                self._bringing_new.discard(request.sender)
+                self._tell(CaughtUp(request.sender))
         return answers
 
     def _answer(self, mirror: Mirror, sender: str, piece: Piece, data: bytes) -> Answer:
@@ -106,38 +75,38 @@ class Inbox:
         return Answer("refused", reason=why)
 
     def _take(self, mirror: Mirror, sender: str, piece: Piece, data: bytes) -> Answer:
-        path, place = mirror.path_of(piece.name), sent.Place(mirror.origin, piece.name)
-        note = self._adopted(place, piece, sender)
+        path, note = mirror.path_of(piece.name), self._adopted(sent.Place(mirror.origin, piece.name), piece, sender)
         written = time.time() - (0 if piece.is_prompt else min(piece.age_s, time.time()))
         answer = None
         if piece.action == "append" and piece.copy:
             if piece.copy.mark.size >= PROBE and not self._may_be_training(path, piece):
                 return Answer("no_log", reason=f"its first {PROBE >> 20} MiB show no training")
-            self._note_arrival(path, piece, piece.copy.mark.size, sender)
+            self._tell(Coming(path, sender, piece.copy.mark.size, piece.is_prompt, False, piece.is_last))
             if copy := mirror.append(path, piece.copy, data, written):
                 answer = Answer("done", [copy])
-        elif piece.action == "begin" and mirror.copies(path)[-1:] == [piece.copy][: bool(piece.copy)]:
+        elif piece.action == "begin" and piece.copy == next(reversed(mirror.copies(path)), None):
             if note and note.sender != sender and piece.copy:
                 return Answer("wait", reason=_TAKEN)
-            self._prompt.pop(path, None)
-            self._note_arrival(path, piece, 0, sender)
-            root = piece.root if piece.name.startswith(piece.root.rstrip("/") + "/") else os.path.dirname(piece.name)
-            note = sent.LogNote(root, piece.explicit, piece.source, sender)
-            mirror.begin(path, data, written, note, keeps=piece.follows_rotation or self._is_worth_keeping(path))
-            self._given.pop(path, None)
-            self._training.discard(path)
+            self._begin(mirror, path, sender, piece, data, written)
             answer = Answer("done", mirror.copies(path), is_own=True)
         if not answer:
-            answer = Answer("done" if piece.action == "ask" else "stale", mirror.copies(path))
-            answer.is_own = bool(note and note.source == piece.source)
-        if answer.outcome == "done":
-            if sought := piece.sought:
-                answer.holder = max((n for n, file in mirror.files(path).items() if holds(file, sought)), default=None)
+            is_own = bool(note and note.source == piece.source)
+            answer = Answer("done" if piece.action == "ask" else "stale", mirror.copies(path), is_own=is_own)
+        if sought := piece.sought:
+            answer.holder = max((n for n, file in mirror.files(path).items() if holds(file, sought)), default=None)
+        if answer.outcome == "done" and (piece.action != "ask" or piece.launches):
             for launch in piece.launches:
                 self._leave(launch, mirror.files(path))
-            if piece.action != "ask" or piece.launches:
-                self.on_change(path, piece.action == "begin" or bool(piece.launches))
+            self._tell(Changed(path, piece.action == "begin" or bool(piece.launches)))
         return answer
+
+    def _begin(self, mirror: Mirror, path: str, sender: str, piece: Piece, data: bytes, written: float) -> None:
+        self._bringing_new.add(sender)
+        self._training.discard(path)
+        self._tell(Coming(path, sender, 0, piece.is_prompt, piece.copy is None, piece.is_last))
+        root = piece.root if piece.name.startswith(piece.root.rstrip("/") + "/") else os.path.dirname(piece.name)
+        note = sent.LogNote(root, piece.explicit, piece.source, sender)
+        mirror.begin(path, data, written, note, keeps=piece.follows_rotation or self._is_worth_keeping(path))
 
     def _adopted(self, place: sent.Place, piece: Piece, sender: str) -> sent.LogNote | None:
         """A log's note, which now names this sender unless another machine's is still at work on it."""
@@ -147,15 +116,6 @@ class Inbox:
             if note.source == piece.source or not contact.is_there(time.time()):
                 sent.write_note(self.store.path, place, note := replace(note, sender=sender))
         return note
-
-    def _note_arrival(self, path: str, piece: Piece, offset: int, sender: str) -> None:
-        """Before the bytes are written, since the loop may read them at once."""
-        self._prompt[path] = [*self._recent(path), (offset, time.monotonic())] if piece.is_prompt else []
-        if path in self._arriving or piece.copy is None:
-            waits_s = _FOR_THE_OTHERS_S if piece.is_last else _FOR_THE_REST_S
-            before = self._arriving.get(path)
-            until = time.monotonic() + waits_s
-            self._arriving[path] = _Arriving(sender, min(until, before.until) if before and piece.is_last else until)
 
     def _is_worth_keeping(self, path: str) -> bool:
         """When it is overwritten. A document is written anew with all that it held, and a status file at each step."""
@@ -186,9 +146,3 @@ class Inbox:
                 if own.end <= file.status.st_size and own.fits(path, own.inode, file.read):
                     launches.leave(self.store.path, own)
                     return
-
-
-_TAKEN = (
-    "Another machine or job is sending other bytes under this origin and name; give each its own --origin, or wait "
-    f"{sent.SILENT_S:.0f} s if that one has just been killed."
-)

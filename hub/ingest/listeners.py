@@ -28,23 +28,6 @@ def close_all(listeners: Sequence[Listener]) -> None:
         thread.join()
 
 
-class Shared:
-    """A listener of several loops. It hears one at a time, and is closed when the last of them ends."""
-
-    def __init__(self, listener: Listener, loops: int) -> None:
-        self._listener, self._loops, self._lock = listener, loops, threading.Lock()
-
-    def observe(self, run: Run, *, history: bool) -> None:
-        with self._lock:
-            self._listener.observe(run, history=history)
-
-    def close(self) -> None:
-        with self._lock:
-            self._loops -= 1
-            if not self._loops:
-                self._listener.close()
-
-
 class StoreWatcher:
     """Tells listeners of what other processes write to the store. What cannot be read is said once and tried again."""
 

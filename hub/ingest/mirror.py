@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import IO
 
@@ -57,7 +58,8 @@ class Mirror:
         path = sent.Place(self.origin, name).path_in(self.store)
         if len(os.fsencode(path)) > 4000 or len(parts) > 100 or any(len(os.fsencode(part)) > 240 for part in parts):
             raise Refused("Its path is too long: 100 parts of 240 bytes and some 3,900 bytes in all are the limits.")
-        if os.path.realpath(path) != sent.Place(self.origin, name).path_in(self.store.resolve()):
+        below = accumulate(path.removeprefix(str(self.folder)).split("/"), lambda above, part: f"{above}/{part}")
+        if any(os.path.islink(f"{self.folder}{part}") for part in below):
             raise Refused("Its place in the hub's store is a link, which is not followed.")
         return path
 

@@ -13,9 +13,9 @@ from hub.errors import HubError, RunBusy, StoreUnwritable, unreadable
 from hub.ingest.attachment import Attachment
 from hub.ingest.follower import Follower
 from hub.ingest.format_choice import FormatChoice
-from hub.ingest.inbox import Inbox
 from hub.ingest.listeners import Listener, close_all
 from hub.ingest.looks import Signature
+from hub.ingest.sent_copies import SentCopies
 from hub.ingest.survey import LIVE_S, Survey
 from hub.ingest.task import is_worth_naming, nothing_in, offer, offered_to
 from hub.ingest.tracked import Tracked, regrouped
@@ -70,11 +70,11 @@ class Watcher:
         poll: float = DEFAULT_POLL_S,
         listeners: Sequence[Listener] = (),
         attached: Attachment | None = None,
-        inbox: Inbox | None = None,
+        sent: SentCopies | None = None,
     ) -> None:
-        """With an `inbox`, the logs are its copies, and not `paths`."""
+        """With `sent`, the logs are those copies, and not `paths`."""
         self.paths, self.store, self.choice, self.run, self.poll = paths, store, choice, run, poll
-        self.listeners, self.attached, self.inbox, self._warn = listeners, attached, inbox, warn
+        self.listeners, self.attached, self.sent, self._warn = listeners, attached, sent, warn
         self.started = time.monotonic()
         self.give_up_if_busy = False
         self._tracked: list[Tracked] = []
@@ -99,8 +99,8 @@ class Watcher:
     def watch(self, stop: threading.Event, between_turns: Callable[[], None] = lambda: None) -> None:
         """Until `stop` is set; then read and commit what is left, unless that is a backlog."""
         self._wakeups, self._stop = Wakeups(), stop
-        if self.inbox:
-            self.inbox.on_change = self._wakeups.ring
+        if self.sent:
+            self.sent.on_change = self._wakeups.ring
         try:
             while not stop.is_set():
                 wait = self.turn()
@@ -179,7 +179,7 @@ class Watcher:
 
     def _scan(self, final: bool) -> None:
         began = self._scanned = time.monotonic()
-        found = self.inbox.found() if self.inbox else discover(self.paths, self.run, str(self.store.path))
+        found = self.sent.found() if self.sent else discover(self.paths, self.run, str(self.store.path))
         self._scan_s = time.monotonic() - began
         held = (tracked.name for tracked in self._tracked if tracked.follower and tracked.name)
         found.offered = self.store.marks.find(map(offered_to, held))
@@ -285,7 +285,7 @@ class Watcher:
                 tracked.job.explicit
                 and follower.sources
                 and not follower.is_training
-                and not (self.attached or self.inbox)
+                and not (self.attached or self.sent)
             ):
                 self._warn(f"So far, {nothing_in(tracked.job.paths[0])}")
         for path in tracked.job.paths:
@@ -315,7 +315,7 @@ class Watcher:
         takes_over = bool(self.attached and self.attached.has_left())
         follower = Follower(tracked.job, self.choice, self.store, live=True, takes_over=takes_over)
         follower.watching_since, follower.attached, follower.meanwhile = self.started, self.attached, self._meanwhile
-        follower.prompt_from = self.inbox.prompt_from if self.inbox else None
+        follower.prompt_from = self.sent.prompt_from if self.sent else None
         follower.polled, tracked.looked, tracked.read_at = tracked.looked, -math.inf, None
         return follower
 

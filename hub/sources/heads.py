@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from functools import lru_cache
 
 HEAD = 8192
 # Control codes that no terminal is sent, and the private characters that random bytes give as UTF-16.
@@ -16,6 +17,7 @@ def wide_encoding(head: bytes) -> str | None:
     return encoding if encoding.startswith("utf-16") else None
 
 
+@lru_cache(maxsize=128)  # a live log is opened for each step
 def is_text(head: bytes) -> bool:
     text = head.decode(wide_encoding(head) or "latin-1", "replace")
     return len(_NOT_TEXT.findall(text)) <= max((len(text) - text.count("\0")) * 0.04, 4)

@@ -22,6 +22,8 @@ from hub.store.timeline import build_timeline
 from parsers.model.records import Config, Event, events_table
 from parsers.model.schema import EVENTS, ROWS, rows_table
 
+_SMALL = 4096  # rows
+
 
 class _ReadAnew(RunUnreadable):
     """A part is gone because its log has been read again."""
@@ -111,11 +113,19 @@ class Run:
         return next((source for source in self.manifest.sources if source.id == id), None)
 
     def rows(
-        self, columns: Sequence[str] | None = None, *, superseded: bool = False, last: int | None = None
+        self,
+        columns: Sequence[str] | None = None,
+        *,
+        superseded: bool = False,
+        last: int | None = None,
+        kept: dict[str, pa.Table] | None = None,
     ) -> pa.Table:
-        """Rows by attempt and step, which without the superseded ones is by step. `last` keeps only so many."""
+        """Rows by attempt and step, which without the superseded ones is by step. `last` keeps only so many.
+
+        One who asks the same of each commit gives a `kept`, in which small files stay from call to call.
+        """
         try:
-            tables = list(self._batches(columns, superseded, last))
+            tables = list(self._batches(columns, superseded, last, kept))
         except _ReadAnew as change:
             return change.newer.rows(columns, superseded=superseded, last=last)
         table = pa.concat_tables(tables) if tables else ROWS.empty_table().select(columns or ROWS.names)
@@ -132,12 +142,22 @@ class Run:
             return change.newer.batches(columns, superseded=superseded, last=last)
         return chain(first, tables)
 
-    def _batches(self, columns: Sequence[str] | None, superseded: bool, last: int | None) -> Iterator[pa.Table]:
+    def _batches(
+        self, columns: Sequence[str] | None, superseded: bool, last: int | None, kept: dict[str, pa.Table] | None = None
+    ) -> Iterator[pa.Table]:
+        before = dict(kept or {})
+        if kept:
+            kept.clear()
         for group in _newest(self, last):
-            table = self.read_group(group, list({*columns, "superseded"}) if columns else None)
-            if not superseded and pc.any(table["superseded"]).as_py():
-                table = table.filter(pc.invert(table["superseded"]))
-            yield table.select(columns or ROWS.names)
+            may_keep = kept is not None and group[0].count <= _SMALL and self.is_current(group)
+            if (table := before.get(group[0].name) if may_keep else None) is None:
+                table = self.read_group(group, list({*columns, "superseded"}) if columns else None)
+                if not superseded and pc.any(table["superseded"]).as_py():
+                    table = table.filter(pc.invert(table["superseded"]))
+                table = table.select(columns or ROWS.names)
+            if may_keep and kept is not None:
+                kept[group[0].name] = table
+            yield table
 
     def events(self) -> pa.Table:
         """Events by attempt, and within a file in the order of their lines."""

@@ -44,6 +44,7 @@ class Writer:
         self.lock = Lock(self.folder, name, even_if_held=even_if_held)
         self.set_aside: Path | None = None
         self._committed = False
+        self._fresh: dict[str, pa.Table] = {}  # the smallest parts, which compaction will soon want
         try:
             for child in (PARTS, PUBLISHED):
                 make_folder(self.folder, child)
@@ -96,7 +97,7 @@ class Writer:
             self.manifest, version=self.manifest.version + 1, sources=list(map(copy.copy, sources)), parts=parts
         )
         draft.copies = draft.copies if copies is None else dict(copies)
-        run, written = Run(draft, self.store.facts(self.name), self.folder), []
+        run, written = Run(draft, self.store.facts(self.name), self.folder, unsaved=dict(self._fresh)), []
         try:
             for source, kind in sorted({*pending, *((part.source, part.kind) for part in parts)}):
                 new = pending.get((source, kind))
@@ -116,6 +117,7 @@ class Writer:
         is_upgrade = _state_versions(self.manifest) - _state_versions(draft)
         retired, self.manifest = [part for part in self.manifest.parts if part not in draft.parts], draft
         self._committed = True
+        self._fresh = {part.name: self._fresh[part.name] for part in draft.parts if part.name in self._fresh}
         self._delete(retired)
         with contextlib.suppress(OSError):
             for version in versions(self.folder)[: -1 if is_upgrade else -_KEPT_MANIFESTS]:
@@ -131,6 +133,8 @@ class Writer:
                 _name(run.resolver.extent(source, spans)[0], unique()), "rows", source, len(table), spans, stamp
             )
         write_parquet(self.folder / PARTS / part.name, table)
+        if len(table) < _FAN_IN:
+            self._fresh[part.name] = table
         return part
 
     def _publish_manifest(self, draft: Manifest) -> None:

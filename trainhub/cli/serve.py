@@ -1,6 +1,8 @@
 """`trainhub serve`."""
 
-from typing import Annotated
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,7 +10,8 @@ from trainhub.cli.common import choose_formats, do_without_pandas, open_store, w
 from trainhub.cli.options import FormatOption, FormatsOption, RunOption, StoreOption
 from trainhub.cli.sidecar import POLL_S, NotifyOption, PollOption, TensorBoardOption, make_listeners, stop_on_signals
 
-_COPIES_POLL_S = 2.0  # the inbox says when one has changed
+if TYPE_CHECKING:
+    from hub.ingest.listeners import Listener
 
 
 def serve(
@@ -36,16 +39,17 @@ def serve(
     store: StoreOption = None,
 ) -> None:
     """Tail logs and serve the dashboard; with no path, serve what sidecars write."""
-    from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     from dashboards.listen import bind
     from dashboards.memory import share_one_heap
 
     share_one_heap()
     do_without_pandas()
+    from hub.ingest.copy_process import CopyProcess
     from hub.ingest.format_choice import FormatChoice
     from hub.ingest.inbox import Inbox
-    from hub.ingest.listeners import Shared, StoreWatcher
+    from hub.ingest.listeners import StoreWatcher
     from hub.ingest.mirror import Limits
     from hub.ingest.watch import Watcher, check_paths
 
@@ -53,21 +57,19 @@ def serve(
     check_paths(paths or [])
     address, listeners = bind(host, port), make_listeners(tensorboard, notify)
     choice = choose_formats(format, formats) if paths or write_token else FormatChoice()
-    inbox = Inbox(hub, choice, Limits(max_origin_files, int(max_origin_gib * 2**30)), warn) if write_token else None
-    if paths and inbox:
-        listeners = [Shared(listener, 2) for listener in listeners]
-    loops: list[Watcher | StoreWatcher] = [
+    watcher = (
         Watcher(paths, hub, choice, warn, run=run, poll=poll, listeners=listeners)
         if paths
         else StoreWatcher(hub, listeners, warn)
-    ]
-    if inbox:  # with no paths, the other loop tells of every run in the store
-        loops.append(
-            Watcher([], hub, choice, warn, poll=_COPIES_POLL_S, listeners=listeners if paths else (), inbox=inbox)
-        )
+    )
+    # With no paths, our own listeners hear of every run in the store.
+    reader = CopyProcess(
+        hub, choice, warn, partial(_prepare_reader, *((tensorboard, notify) if paths else (None, None)))
+    )
+    limits = Limits(max_origin_files, int(max_origin_gib * 2**30))
+    inbox = Inbox(hub, choice, limits, warn, reader.tell) if write_token else None
     # The logs are read while Flask loads.
-    threads = ThreadPoolExecutor(len(loops))
-    tailing = [threads.submit(loop.watch, stop) for loop in loops]
+    tailing = ThreadPoolExecutor(1).submit(watcher.watch, stop)
     try:
         from dashboards.server import start
 
@@ -75,9 +77,16 @@ def serve(
         print(f"Dashboard: {url}", flush=True)
         if generated:
             print(f"Token: {generated}", flush=True)
-        while not wait(tailing, 1, FIRST_COMPLETED).done:
-            pass
+        while not tailing.done():
+            if inbox:
+                reader.keep_up()
+            wait([tailing], 1)
     finally:
         stop.set()
-        for loop in tailing:
-            loop.result()  # if it has failed, so do we
+        reader.finish()
+        tailing.result()  # if it has failed, so do we
+
+
+def _prepare_reader(tensorboard: Path | None, notify: list[str] | None) -> "list[Listener]":
+    do_without_pandas()
+    return make_listeners(tensorboard, notify)
