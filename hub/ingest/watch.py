@@ -106,8 +106,9 @@ class Watcher:
                 wait = self.turn()
                 between_turns()
                 if wait > 0:
-                    time.sleep(min(wait, 0.05))  # gathers a burst of writes into one read
-                    self._wakeups.wait(0 if stop.is_set() else min(wait - 0.05, 0.5))
+                    gathering = 0 if self.sent else 0.05  # a burst of writes into one read, as a sender does itself
+                    time.sleep(min(wait, gathering))
+                    self._wakeups.wait(0 if stop.is_set() else min(wait - gathering, 0.5))
             self.turn(final=True)
             while (unread := self._unread()) and self._since_stop() < _LAST_READ_S:
                 self._guarded(unread[0], partial(self._step, unread[0], True))

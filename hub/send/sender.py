@@ -20,7 +20,7 @@ from hub.sources.discover import Given, discover, is_surely_log
 from hub.store.files import digest
 from hub.words import spell
 
-POLL_S, _SLOWEST_POLL_S = 0.2, 5.0
+POLL_S, _SLOWEST_POLL_S = 0.1, 5.0
 _SETTLED_S = 2.0  # a file changed more recently may change again under the same time stamp
 _PROMPT_S, _BEHIND_S = 2.0, 10.0
 _HEARTBEAT_S = 5.0
@@ -38,6 +38,7 @@ class Followed:
     files: list[str] = field(default_factory=list)  # as the last scan found them
     seen: list[Signature | None] = field(default_factory=list)
     changed: float = -math.inf
+    looked: float = -math.inf
     due: float = -math.inf
     waiting_since: float | None = None  # None while the hub has all
     not_before: float = -math.inf
@@ -111,13 +112,15 @@ class Sender:
         for followed in (one for one in self.logs.values() if at_all or one.due <= now):
             # A job goes on writing to a rotated file until it opens the new one.
             seen = [signature(path) for path in (followed.log.live_path(), *followed.log.older[-1:])]
-            if seen != followed.seen:
+            is_settling = followed.looked - followed.changed < _SETTLED_S <= now - followed.changed
+            if has_changed := seen != followed.seen:
                 followed.log.must_list |= seen[1:] != followed.seen[1:]
                 followed.seen, followed.changed = seen, now
-            if at_all or now - followed.changed < _SETTLED_S:
+            if at_all or has_changed or is_settling:
                 self.wake(followed)
             if at_all:
                 followed.not_before, self._retry_at = -math.inf, -math.inf
+            followed.looked = now
             followed.due = now + min(max((now - followed.changed) / 60, POLL_S), _SLOWEST_POLL_S)
 
     def waiting(self) -> list[Followed]:

@@ -11,6 +11,7 @@ from hub.store.stale import looks_again
 PARTS, PUBLISHED = "parts", "parquet"
 _RISING = ("step", "timestamp", "consumed_samples", "consumed_tokens", "line", "offset")
 _VARIED = ("loss", "lr", "epoch")
+_FEW_ROWS = 16  # packing them would take longer than the rest of the write, and save nothing
 
 
 @looks_again
@@ -43,15 +44,13 @@ def is_out_of_reach(error: Exception) -> bool:
 def write_parquet(path: Path, table: pa.Table) -> None:
     names = [name for name in table.column_names if name != "extra"]
     repeating = [name for name in names if name not in _RISING + _VARIED]
+    packing = {
+        "compression": "zstd",
+        "use_dictionary": [*repeating, "extra.key_value.key", "extra.key_value.value"],
+        "dictionary_pagesize_limit": 1 << 16,  # values that hardly repeat fall back to plain ones early
+        "column_encoding": {name: "DELTA_BINARY_PACKED" for name in names if name in _RISING},
+    }
     with new_file(path) as file:
-        pq.write_table(
-            table,
-            file,
-            compression="zstd",
-            use_dictionary=[*repeating, "extra.key_value.key", "extra.key_value.value"],
-            dictionary_pagesize_limit=1 << 16,  # values that hardly repeat fall back to plain ones early
-            column_encoding={name: "DELTA_BINARY_PACKED" for name in names if name in _RISING},
-            # Statistics leave NaN out, which makes some engines skip rows that hold one.
-            write_statistics=["step"],
-            write_page_checksum=True,
-        )
+        # Statistics leave NaN out, which makes some engines skip rows that hold one.
+        options = packing if len(table) > _FEW_ROWS else {"compression": "none", "use_dictionary": False}
+        pq.write_table(table, file, write_statistics=["step"], write_page_checksum=True, **options)
