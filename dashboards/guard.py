@@ -1,7 +1,7 @@
 """Who may ask, and who may write.
 
-With a token, every route but /healthz and /send.pyz needs it or the write token; with none, the Host header must name
-this machine. A route that changes the store calls `require_writer` first.
+With a token, every route but /healthz needs it or the write token; with none, the Host header must name this machine.
+A route that changes the store calls `require_writer` first.
 """
 
 import hmac
@@ -142,7 +142,7 @@ def add_guard(
     @server.before_request
     def check() -> flask.Response | None:
         request = flask.request
-        if request.path in ("/healthz", "/send.pyz"):
+        if request.path == "/healthz":
             return None
         if not keys.read:
             # A page elsewhere can point its own name at 127.0.0.1, but it cannot change the name that it sends.

@@ -78,7 +78,8 @@ def test_send_pyz_on_python_39_behind_nginx_with_tls_and_a_prefix(
     nginx(f"server {{ {tls} location /team/hub/ {{ proxy_pass {hub}; }} }}")
     url, trusting = f"https://127.0.0.1:{port}/team/hub", ssl.create_default_context(cafile="cert.pem")
     until(lambda: get(f"http://127.0.0.1:{port}/")[0])
-    write(tmp_path / "send.pyz", urllib.request.urlopen(f"{url}/send.pyz", context=trusting).read())
+    asked = urllib.request.Request(f"{url}/send.pyz", headers={"Authorization": f"Bearer {TOKEN}"})
+    write(tmp_path / "send.pyz", urllib.request.urlopen(asked, context=trusting).read())
     # It packs to more than the 1 MiB that nginx takes at once.
     log = write(
         work / "train.log", steps(1, 20) + random.Random(0).randbytes(1 << 20).hex("\n", 50) + "\n" + steps(21, 30)
