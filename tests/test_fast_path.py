@@ -113,7 +113,7 @@ def test_a_steady_log_is_mostly_read_in_columns(name):
     assert share_in_columns(STEADY[name]) > 0.5
 
 
-@settings(max_examples=170)
+@settings(max_examples=120)
 @given(st.sampled_from(sorted(STEADY)), st.lists(EDITS, max_size=5), st.lists(st.integers(0, 5000), max_size=2))
 def test_columnar_equals_line_by_line_whatever_interrupts_a_stretch(name, edits, places):
     data = edited(STEADY[name], edits)

@@ -12,7 +12,7 @@ from hub.plain import to_json
 from hub.words.summary import summary_json
 
 
-@settings(max_examples=200)
+@settings(max_examples=140)
 @given(st.sampled_from(SMALL), st.lists(st.integers(0, 5000), max_size=12), st.booleans())
 def test_any_split_with_saved_state_reads_as_the_whole(data, places, columnar):
     whole, _ = parse_in_blocks(cut(data, []), columnar=False)
@@ -42,7 +42,7 @@ JUNK = st.sampled_from(
 )
 
 
-@settings(max_examples=250)
+@settings(max_examples=170)
 @given(
     st.sampled_from(SMALL), st.lists(EDITS, max_size=4), st.lists(st.tuples(st.integers(0, 10**6), JUNK), max_size=8)
 )

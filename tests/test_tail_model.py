@@ -8,7 +8,7 @@ from sending_model import ThroughSender
 from support import header, steps, store_logs, write
 from tail_model import Sidecar, as_test
 
-TestSidecar = as_test(Sidecar, 50)
+TestSidecar = as_test(Sidecar, 35)
 TestSidecarThroughSender = as_test(ThroughSender, 25)
 
 

@@ -250,7 +250,7 @@ class Sender:
         waiting, now = self.waiting(), time.monotonic()
         unsent = sum(one.log.unsent() for one in waiting)
         oldest = max((now - (one.waiting_since or now) for one in waiting), default=0)
-        doubt = "up to " * (not self.is_reached)
+        doubt = "up to " * (not self.is_reached or any(one.refusal for one in waiting))
         return f"{doubt}{spell.size(unsent)} behind, for {spell.duration(max(round(oldest), 1))}" if unsent else ""
 
     def trouble_in_words(self) -> str:

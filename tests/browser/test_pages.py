@@ -80,17 +80,15 @@ def test_the_run_page_leads_from_points_and_events_to_the_log(page, site, store,
 
 
 def test_login_and_the_prefix_behind_nginx(page, site, nginx, log):
-    upstream, ports = site(log, "--token", "sesame", "--url-prefix", "/team/hub"), [free_port(), free_port()]
-    # One proxy passes the prefix on, and the other strips it.
-    targets = (upstream.removesuffix("/team/hub"), upstream.removesuffix("team/hub"))
-    servers = "".join(
-        f"server {{ listen 127.0.0.1:{port}; location /team/hub/ {{ proxy_pass {to}; }} }}"
-        for port, to in zip(ports, targets, strict=True)
-    )
-    nginx(servers)
+    upstream, port = site(log, "--token", "sesame", "--url-prefix", "/team/hub"), free_port()
+    # The proxy passes the prefix on, or strips it.
+    strip = "if ($cookie_strip) { rewrite ^/team/hub(/.*)$ $1 break; }"
+    to = upstream.removesuffix("/team/hub")
+    nginx(f"server {{ listen 127.0.0.1:{port}; location /team/hub/ {{ {strip} proxy_pass {to}; }} }}")
+    until(lambda: get(f"http://127.0.0.1:{port}/team/hub/healthz")[0] == 200)
     page.expected.append("401")
-    for port in ports:
-        until(lambda port=port: get(f"http://127.0.0.1:{port}/team/hub/healthz")[0] == 200)
+    for strips in ("0", "1"):
+        page.context.add_cookies([{"name": "strip", "value": strips, "url": f"http://127.0.0.1:{port}"}])
         page.goto(f"http://127.0.0.1:{port}/team/hub/?log=1")
         for token, shown in (("wrong", "That is not the token"), ("sesame", "Runs")):
             page.locator("#token").fill(token)
