@@ -51,7 +51,7 @@ class ThroughSender(Sidecar):
 
     def send_and_list(self):
         assert send_all(self.sender) == []
-        assert self.held() == self.written
+        assert self.held() == self.written and not self.sender.missed
         self.current().job.paths = list(self.wire.copies.found().files)  # as the loop's next scan does
 
     def send_some(self, requests):

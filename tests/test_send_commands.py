@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import socket
 import ssl
 import subprocess
 import sys
@@ -156,7 +157,7 @@ def test_a_frozen_hub_holds_up_no_job_and_a_later_send_delivers_the_exit_code(se
         *TRAINHUB, "run", "--to", url, "--origin", "pod", "--run", "big", "--log", log, *job(1, 20_000, 5), **options
     )
     assert [wrapper.stdout.readline() for _ in range(20_000)][-1].startswith(b"step 20000 ")
-    note = work / ".job.log.unsent"
+    note = work / ".job.log.job"
     until(lambda: note.exists() and len(json.loads(note.read_text())["launches"]) == 2)
     for pid in map(int, open(f"/proc/{wrapper.pid}/task/{wrapper.pid}/children").read().split()):  # noqa: SIM115
         os.kill(pid, signal.SIGKILL)
@@ -164,10 +165,26 @@ def test_a_frozen_hub_holds_up_no_job_and_a_later_send_delivers_the_exit_code(se
     serve.process.send_signal(signal.SIGCONT)
     cli("send", log, "--to", url, "--origin", "pod", "--once")
     until(lambda: exit_codes(store, "pod/big") == [5])
-    assert store.names() == ["pod/big"] and store.run("pod/big").last_step == 20_000 and not note.exists()
+    assert store.names() == ["pod/big"] and store.run("pod/big").last_step == 20_000
+    assert "already" in cli("send", log, "--to", url, "--origin", "pod", "--once").stderr
 
 
 def test_a_bad_option_costs_the_job_nothing(work):
     ran = cli("run", "--to", "nowhere", "--store", "s", "--log", work / "a.log", *job(1, 2, 7), code=7)
     assert "--store has no effect with --to" in ran.stderr and "The job goes on" in ran.stderr
     assert ran.stdout == (work / "a.log").read_text() != ""
+
+
+def test_a_stopped_sender_outlives_its_folder_and_does_not_wait_for_a_hub_that_hangs(spawn, work):
+    log = write(work / "out" / "train.log", steps(1, 5))
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        quick = "import sys, hub.send.command as c; c._LAST_WORDS_S = 0; sys.exit(c.main('send', sys.argv[1:]))"
+        to = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        (work / "here").mkdir()
+        sender = spawn(sys.executable, "-c", quick, "../out", "--to", to, cwd=work / "here", stderr=subprocess.PIPE)
+        with deaf.accept()[0]:
+            (work / "here").rmdir()
+        with deaf.accept()[0]:
+            sender.terminate()
+            assert sender.wait(15) == 1
+    assert f"we are up to {log.stat().st_size / 1024:.1f} KiB behind" in sender.stderr.read().decode()

@@ -11,12 +11,14 @@ from unittest import mock
 import jobs
 import pytest
 from sending import Wire, copies_of, copy_of, send_all
-from support import SAMPLES, append, cli, column, header, reading, step_line, steps, store_logs, write
+from support import SAMPLES, append, cli, column, header, reading, refusal, step_line, steps, store_logs, write
 
 from hub.alerts.rules import Memory, news
 from hub.analysis.overview import overview
 from hub.analysis.summary import summarise
 from hub.send import outgoing, sender
+from hub.send.job_note import JobNote, write_note
+from hub.sources.families import log_of_run
 from hub.store.folder import Store
 from hub.words.listings import listing
 from hub.words.summary import summary_json
@@ -67,10 +69,14 @@ def test_weights_data_and_other_text_stay_at_home(wire, store, work):
         assert wire.send(work) == []
     events = next(work.glob("runs/*")).relative_to(work)
     assert sent_files(store, work) == ["checkpoint-10/trainer_state.json", "config.json", "output", str(events), "train.log"]  # fmt: skip
-    assert wire.send(work / "model.safetensors", work / "model.weights") == [
-        "It is no log: it is named like weights.",
-        "It is no log: it is binary.",
+    write(work / "secrets.yaml", "step: sesame")
+    wire.send(work / "model.safetensors", work / "model.weights", work / "secrets.yaml")
+    assert sorted(wire.said) == [
+        "work/model.safetensors is not sent, since it is named like weights.",
+        "work/model.weights is not sent, since it is binary.",
+        "work/secrets.yaml is not sent, since its name is that of code, notes or results.",
     ]
+    assert len(sent_files(store, work)) == 5
 
 
 def test_a_data_set_is_given_up_after_its_beginning_and_a_long_log_is_not(wire, store, work):
@@ -277,3 +283,69 @@ def test_a_removed_run_comes_back_whole_if_its_log_grows(live, wire, store, work
     send_all(live), wire.read()
     assert json.loads(cli("show", "node/train", "--json").stdout)["last_step"] == 5
     assert copies_of(store, work / "train.log") == [(work / "train.log").read_bytes()]
+
+
+def test_an_old_file_that_is_damaged_or_unreadable_is_named_and_holds_up_nothing(wire, store, work):
+    packed = gzip.compress(steps(1, 3000).encode())
+    write(work / "train.log.4.gz", packed[: len(packed) // 2]), write(work / "train.log.3.bz2", "garbage")
+    (work / "train.log.2").symlink_to("train.log.2")
+    log = write(work / "train.log", steps(3011, 3012))
+    assert send_all(running := wire.sender(log)) == []
+    assert sorted(running.missed) == [
+        "work/train.log.2 is not sent, since it cannot be read (too many levels of symbolic links).",
+        "work/train.log.3.bz2 is a damaged archive, so not all of it can be sent.",
+        "work/train.log.4.gz is a damaged archive, so not all of it can be sent.",
+    ]
+    held = copies_of(store, log)
+    assert len(held) == 2 and steps(1, 3000).encode().startswith(held[0]) and held[1] == log.read_bytes()
+    (work / "train.log.2").unlink()
+    write(work / "train.log.2", steps(3001, 3010))
+    send_all(again := wire.sender(log))
+    assert copies_of(store, log) == held and any("hub has later parts" in words for words in again.missed)
+
+
+def test_bytes_that_are_gone_before_the_hub_is_back_are_counted(live, wire, work):
+    wire.loses = "request"
+    append(work / "train.log", "x" * 2047 + "\n")
+    live.look(at_all=True), live.send()
+    (work / "train.log").unlink()
+    wire.loses = None
+    send_all(live)
+    assert live.missed == {"At least 2 KiB of work/train.log was gone before it could be sent."}
+
+
+def test_any_rotated_file_may_grow_and_a_link_is_seen_through_a_linked_folder(wire, store, work, tmp_path):
+    files = [write(work / f"train.log.{number}", steps(1, 20, loss=number)) for number in (3, 2, 1)]
+    write(work / "other.log", steps(1, 5))
+    (work / "latest.log").symlink_to("other.log"), (tmp_path / "link").symlink_to(work)
+    send_all(running := wire.sender(tmp_path / "link"))
+    append(files[0], step_line(21))
+    running.scan(), running.send()
+    assert copies_of(store, tmp_path / "link" / "train.log") == [file.read_bytes() for file in files]
+    assert not copy_of(store, tmp_path / "link" / "latest.log").exists()
+
+
+def test_rm_takes_a_run_that_the_hub_holds_once_its_sender_has_gone(live, store, work):
+    assert "stop its sender on node first" in refusal("rm", "node/train")
+    live.leave()
+    cli("rm", "node/train")
+    assert store.names() == [] and not copy_of(store, work).exists()
+
+
+@pytest.mark.parametrize("names", [["rank8", "rank16"], ["../x", "/a%2Fb/", "."], ["实验/一", "trainer_state"]])
+def test_the_name_that_a_job_is_given_is_the_name_of_its_run(wire, store, work, names):
+    for number, name in enumerate(names):
+        log = write(work / f"{number}.log", steps(1, 20, loss=number + 1))
+        write_note(str(log), JobNote(name, f"job {number}"))
+        wire.send(log)
+    assert set(store.names()) == {f"node/{name}" for name in names}
+
+
+def test_an_earlier_job_of_a_run_is_not_sent_twice(wire, store, work):
+    logs = [write(work / f"{number}.log", steps(1, 20, loss=number)) for number in (1, 2)]
+    for log in logs:
+        write_note(str(log), JobNote("big", str(log)))
+        wire.send(log)
+    append(logs[0], step_line(21))
+    wire.send(logs[0]), wire.send(logs[1])
+    assert copies_of(store, log_of_run("big")) == [log.read_bytes() for log in logs]

@@ -13,10 +13,10 @@ from hub.ingest.follower import Follower
 from hub.ingest.format_choice import FormatChoice
 from hub.ingest.mirror import Limits, Mirror, Refused, holds
 from hub.ingest.sent_copies import CaughtUp, Changed, Coming, News
-from hub.send.local_file import is_binary_log, open_plain
+from hub.send.local_file import is_binary_log, is_document, open_plain
 from hub.send.wire import Answer, Piece, Request
-from hub.sources.discover import PROBE, is_settings, is_surely_log
-from hub.sources.families import STATE, TABLE, classify
+from hub.sources.discover import PROBE, is_surely_log
+from hub.sources.families import STATE, classify
 from hub.sources.job import Job
 from hub.store import launches, sent
 from hub.store.folder import Store
@@ -118,11 +118,9 @@ class Inbox:
         return note
 
     def _is_worth_keeping(self, path: str) -> bool:
-        """When it is overwritten. A document is written anew with all that it held, and a status file at each step."""
-        place = classify(path)
-        if is_binary_log(path) or is_settings(path) or place.sort in (STATE, TABLE) or path.endswith(".json"):
-            return False
-        return is_surely_log(path) or path.endswith(".jsonl") or bool(self.store.run_of(place.family))
+        """When it is overwritten, as a status file is at each step."""
+        is_log = is_surely_log(path) or path.endswith(".jsonl") or bool(self.store.run_of(classify(path).family))
+        return is_log and not is_document(path)
 
     def _may_be_training(self, path: str, piece: Piece) -> bool:
         """A data set may lie beside the logs, under a name that a log might have."""

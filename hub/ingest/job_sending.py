@@ -10,8 +10,8 @@ from dataclasses import replace
 from hub.errors import HubError
 from hub.ingest.hub_process import Briefing, await_the_end, briefing
 from hub.ingest.log_saver import is_deleted
-from hub.send.command import connect, follow, say, shortfall
-from hub.send.job_note import JobNote, read_note, remedy, remove_note, write_note
+from hub.send.command import connect, end_in_time, follow, say, shortfall
+from hub.send.job_note import JobNote, read_note, remedy, retire_note, write_note
 from hub.send.outgoing import Outgoing
 from hub.send.sender import this_machine
 from hub.sources.discover import Given
@@ -38,13 +38,14 @@ def _note(told: Briefing, run: str | None, machine: str) -> JobNote:
     """With what an earlier job on this log could not deliver."""
     start = replace(told.start, flags=json.dumps(storable(from_arguments(told.command))))
     earlier = read_note(start.path) if start.began else None
-    launches = [launch for launch in earlier.launches if launch != start] if earlier and earlier.run == run else []
+    earlier = earlier if earlier and earlier.run == run else JobNote()
+    launches = [launch for launch in earlier.launches if launch != start]
     fresh = f"{machine}:{start.path}" if run and not start.began else None
-    return JobNote(run, fresh, [*launches, start])
+    return JobNote(run, fresh, [*launches, start], earlier.copy)
 
 
 def main(to: str, origin: str | None, token_file: str | None, run: str | None) -> int:
-    """0 if the hub has all. The note is left in any case, for a later `send`."""
+    """0 if the hub has all."""
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)  # a scheduler signals all at once, but the job's last words come later
     told, ended, machine = briefing(), threading.Event(), this_machine()
@@ -53,26 +54,30 @@ def main(to: str, origin: str | None, token_file: str | None, run: str | None) -
     log.descriptor = told.descriptor
     write_note(path, log.job)
 
+    def advice() -> str:
+        return f"{shortfall(sender)} {remedy(path, to, origin, token_file)}".strip()
+
     def stop_with_the_job() -> None:
         if ending := await_the_end():
             log.job.launches.append(ending)
             write_note(path, log.job)
         ended.set()
+        end_in_time(advice)
 
     threading.Thread(target=stop_with_the_job, daemon=True).start()
     try:
         sender = connect([], to, origin, token_file)
-        sender.id, sender.gives_up = digest(f"{machine} {path}"), False
-        sender.add(log, is_new=not told.live_from)
-        is_whole = follow(sender, ended.is_set)
     except HubError as error:
         say(f"{error} The job goes on, and {path} can be sent later.")
         ended.wait()
         return 1
+    sender.id, sender.gives_up = digest(f"{machine} {path}"), False
+    sender.add(log, is_new=not told.live_from)
+    is_whole = follow(sender, ended.is_set)
     if is_whole:
-        remove_note(path)
+        retire_note(path, log.job)
     else:
-        say(f"{shortfall(sender)} {remedy(path, to, origin)}")
+        say(advice())
     return int(not is_whole)
 
 

@@ -141,8 +141,8 @@ class Mirror:
             self._count()
         if limit := excess():
             raise Refused(
-                f"The origin {self.origin} is at the hub's limit of {limit}; `trainhub rm` some of its runs there, or "
-                "raise the limit."
+                f"The origin {self.origin} is at the hub's limit of {limit}; `trainhub rm` some of its runs there, "
+                f"raise the limit, or delete what is not needed in the store's {sent.FOLDER}/{self.origin}."
             )
 
     def _count(self) -> None:

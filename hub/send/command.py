@@ -10,6 +10,7 @@ import re
 import signal
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -41,6 +42,10 @@ def connect(paths: Sequence[str], url: str, origin: str | None, token_file: str 
         raise HubError(f"The token file {token_file} cannot be read ({reason(error)}); check the path.") from None
     if not token.strip():
         raise HubError(f"Sending needs the hub's write token; put it in ${TOKEN_VARIABLE}, or in a --token-file.")
+    try:
+        paths = [os.path.abspath(os.path.expanduser(path)) for path in paths]  # now, while our folder is there
+    except OSError:
+        raise HubError("The working directory has been deleted; give absolute paths.") from None
     return Sender(paths, origin, Link(url, token.strip()), say)
 
 
@@ -69,6 +74,18 @@ def send_once(sender: Sender, is_stopped: Callable[[], bool]) -> bool:
     return sender.is_reached and not (sender.waiting() or sender.missed)
 
 
+def end_in_time(last_words: Callable[[], str]) -> None:
+    """After a stop. A hub or a disk that hangs must not keep us beyond it."""
+
+    def end() -> None:
+        say(last_words() or "The hub did not answer in time.")
+        os._exit(1)
+
+    timer = threading.Timer(_LAST_WORDS_S + 1, end)
+    timer.daemon = True
+    timer.start()
+
+
 def shortfall(sender: Sender) -> str:
     behind = sender.backlog()
     unsent = f"Not all of {spell.plural(len(sender.waiting()), 'file')} was sent" + f"; we are {behind}" * bool(behind)
@@ -77,8 +94,11 @@ def shortfall(sender: Sender) -> str:
 
 def _tally(sender: Sender) -> str:
     logs = sender.logs.values()
-    moved, held = sum(one.has_moved for one in logs), sum(bool(one.log.copies and not one.has_moved) for one in logs)
-    unwanted = [spell.short_path(one.log.path) for one in logs if one.unwanted]
+    moved, held = (
+        sum(one.has_moved for one in logs),
+        sum(bool(one.log.copies and not (one.has_moved or one.unwanted)) for one in logs),
+    )
+    unwanted = [spell.short_path(one.log.path) for one in logs if one.unwanted and not one.log.ask.explicit]
     words = f"Sent {spell.size(sender.sent)} of {spell.plural(moved, 'file')} to {sender.link.url} as {sender.origin}"
     if held:
         words = (
@@ -104,13 +124,14 @@ def _parser(program: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _stop_on_signals() -> Callable[[], bool]:
+def _stop_on_signals(sender: Sender) -> Callable[[], bool]:
     signalled: list[int] = []
 
     def note(number: int, _: object) -> None:
         if number in signalled and number == signal.SIGINT:
             sys.exit(128 + number)
         signalled.append(number)
+        end_in_time(lambda: shortfall(sender))
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, note)
@@ -125,10 +146,11 @@ def main(program: str, arguments: Sequence[str]) -> int:
     try:
         if "-" in options.paths:
             raise HubError("A pipe cannot be sent; save it with `tee -a FILE` and send that, or use `run --to`.")
-        sender, is_stopped = connect(options.paths, options.to, options.origin, options.token_file), _stop_on_signals()
+        sender = connect(options.paths, options.to, options.origin, options.token_file)
+        is_stopped = _stop_on_signals(sender)
         if options.once:
-            for path in map(os.path.expanduser, options.paths):
-                if not (os.path.lexists(path) or glob.glob(path, recursive=True)):
+            for path in sender.paths:
+                if not (os.path.exists(path) or any(map(os.path.exists, glob.glob(path, recursive=True)))):
                     raise HubError(f"{path} does not exist; check the path.")
         else:
             say(f"Sending to {sender.link.url} as {sender.origin}.")

@@ -9,14 +9,13 @@ import os
 import re
 import stat
 import tempfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
 from hub.errors import HubError
-from hub.sources.discover import PROBE, WEIGHTS, is_settings, is_surely_log
-from hub.sources.families import EVENTS, EXPORT, STATE, WANDB, classify, unrotated
+from hub.sources.discover import PROBE, WEIGHTS, is_settings, is_surely_log, may_be_log
+from hub.sources.families import EVENTS, EXPORT, STATE, TABLE, WANDB, classify, unrotated
 from hub.sources.heads import HEAD, is_text
 from hub.store.files import READING, fresh_status
 from hub.store.fingerprint import Read
@@ -79,17 +78,18 @@ class Archive:
         except ImportError as error:
             raise OSError(errno.ENOTSUP, f"This Python has no {error.name}", path) from None
         self.status = fresh_status(path)
-        self._errors = (EOFError, zlib.error, getattr(unpacker, "LZMAError", EOFError))
         self._packed, self._plain, self._size = unpacker.open(path), tempfile.TemporaryFile(), 0  # noqa: SIM115
-        self._has_ended = False
+        self._has_ended = self.is_broken = False
 
     def read(self, offset: int, length: int) -> bytes:
         """A broken archive ends where it breaks, as one does that is still being written."""
         while self._size < offset + length and not self._has_ended:
             try:
                 piece = self._packed.read1(1 << 16)
-            except self._errors:
-                piece = b""
+            except Exception as error:  # each library that unpacks has errors of its own
+                if getattr(error, "errno", None):  # the disk's fault, not the archive's
+                    raise
+                piece, self.is_broken = b"", True
             self._plain.seek(self._size)
             self._size += self._plain.write(piece)
             self._has_ended = not piece
@@ -104,12 +104,19 @@ def is_binary_log(path: str) -> bool:
     return classify(path).sort in (EVENTS, WANDB, EXPORT) or (path.endswith(_OPAQUE) and is_surely_log(path))
 
 
+def is_document(path: str) -> bool:
+    """Such a file is written anew with all that it held, so its earlier forms are of no use."""
+    return is_binary_log(path) or is_settings(path) or classify(path).sort in (STATE, TABLE) or path.endswith(".json")
+
+
 def why_unwanted(path: str, read: Read, *, explicit: bool) -> str | None:
     """A file that is not named like a log leaves the machine only if it has a word of training in it."""
     if os.path.splitext(path)[1].lower() in WEIGHTS:
         return "it is named like weights"
     if is_binary_log(path):
         return None
+    if not (may_be_log(path) or is_surely_log(path) or is_settings(path)):
+        return "its name is that of code, notes or results"
     if not is_text(read(0, HEAD)):
         return "it is binary"
     if explicit or is_surely_log(path) or is_settings(path) or classify(path).sort == STATE:

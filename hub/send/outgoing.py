@@ -14,7 +14,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from hub.send.job_note import JobNote, read_note, remove_note
+from hub.errors import reason
+from hub.send.job_note import JobNote, read_note, retire_note, write_note
 from hub.send.local_file import (
     Archive,
     LocalFile,
@@ -30,11 +31,12 @@ from hub.send.local_file import (
 )
 from hub.send.wire import Answer, Copy, Mark, Piece
 from hub.sources.discover import Given
-from hub.sources.families import classify, rotations
-from hub.store.files import decode_name
+from hub.sources.families import classify, log_of_run, rotations
+from hub.store.files import decode_name, fresh_status
 from hub.store.fingerprint import WINDOW
 from hub.store.launches import Launch
-from hub.store.stale import looks_again
+from hub.store.stale import is_stale, looks_again
+from hub.words import spell
 
 _HOLE_PATIENCE_S = 5.0
 
@@ -52,17 +54,17 @@ class Offer(NamedTuple):
 class Outgoing:
     def __init__(self, path: str, given: Given, machine: str, job: JobNote | None = None) -> None:
         self.path, self.job = path, job or read_note(path) or JobNote()
-        name, root = (f"/{self.job.run}.log", "/") if self.job.run else (path, given.root)
+        name, root = (log_of_run(self.job.run), "/") if self.job.run else (path, given.root)
         self.ask = Piece(_portable(name), _portable(root), given.explicit, self.job.fresh or f"{machine}:{path}")
         self.copies: list[Copy] = []
         self.is_sure = False  # of the copies
         self.older: list[str] = []  # as last listed
         self.must_list = True
-        self.too_old: list[str] = []  # rotated files that turned up after later ones were sent
+        self.missed: list[str] = []  # in words: what will not be sent, though the rest is
         self._is_wanted = self._is_own = False
         self._done: dict[Signature, int] = {}  # the rotated files that the hub has, each with its copy
         self._not_held: Signature | None = None
-        self._live_copy: int | None = None
+        self._live_copy = self.job.copy
         self._inode: int | None = None
         self._renamed: str | None = None
         self._archive: Archive | None = None
@@ -96,16 +98,36 @@ class Outgoing:
             return self._of_all(live, room)
 
     def _has_something(self, live: LocalFile | None) -> bool:
-        if not (live and live.status.st_size):
-            self.older = self.older_paths()
-        for path in [None] if live and live.status.st_size else reversed(self.older):
-            with self._open(path) if path else contextlib.nullcontext(live) as file:
-                if file and file.read(0, 1):
-                    if why := why_unwanted(self.path, file.read, explicit=self.ask.explicit):
-                        raise Unwanted(why)
-                    self._is_wanted = True
-                    return True
-        return bool(self._launches())
+        self.older = [] if live and live.status.st_size else self.older_paths()
+        for path in reversed(self.older):
+            with self._passing_over(path), self._open(path) as file:
+                if file.read(0, 1):
+                    why = self._why_unwanted(file)
+                    break
+        else:
+            if not (live and live.status.st_size):
+                return bool(self._launches())
+            why = self._why_unwanted(live)
+        if why:
+            self._close_archive()
+            raise Unwanted(why)
+        self._is_wanted = True
+        return True
+
+    def _why_unwanted(self, file: LocalFile) -> str | None:
+        return None if self.job.launches else why_unwanted(self.path, file.read, explicit=self.ask.explicit)
+
+    @contextlib.contextmanager
+    def _passing_over(self, path: str) -> Iterator[None]:
+        """An old file that cannot be read must not hold up the live one."""
+        try:
+            yield
+        except Unwanted as why:
+            self.missed.append(f"{spell.short_path(path)} is not sent, since {why}.")
+        except OSError as error:
+            if is_stale(error):
+                raise
+            self.missed.append(f"{spell.short_path(path)} is not sent, since it cannot be read ({reason(error)}).")
 
     def _of_all(self, live: LocalFile | None, room: int) -> Offer | None:
         self.must_list = True
@@ -118,7 +140,7 @@ class Outgoing:
             if found in self._done:
                 reached = max(reached, self._done[found])
             else:
-                with self._open(path) as file:
+                with self._passing_over(path), self._open(path) as file:
                     offer, reached = self._of_rotated(file, room, reached, index)
             if offer:
                 break
@@ -133,7 +155,11 @@ class Outgoing:
         return offer
 
     def _listing(self) -> dict[str, Signature]:
-        return {path: found for path in self.older_paths() if (found := signature(path))}
+        listed = {}
+        for path in self.older_paths():
+            with self._passing_over(path), contextlib.suppress(FileNotFoundError):
+                listed[path] = signature_of(fresh_status(path))
+        return listed
 
     def _find_renamed(self, inode: int) -> str | None:
         """The inode is a hint, and the content must agree."""
@@ -153,7 +179,11 @@ class Outgoing:
             if not self._archive or signature_of(self._archive.status) != signature(path):
                 self._close_archive()
                 self._archive = Archive(path)
-            yield LocalFile(self._archive.status, self._archive.read)
+            archive = self._archive
+            yield LocalFile(archive.status, archive.read)
+            # While a file is being packed, it is still there itself.
+            if archive.is_broken and not os.path.exists(os.path.splitext(path)[0]):
+                self.missed.append(f"{spell.short_path(path)} is a damaged archive, so not all of it can be sent.")
         except OSError as error:
             self._close_archive()
             raise Unsettled if isinstance(error, FileNotFoundError) else error from None
@@ -164,7 +194,8 @@ class Outgoing:
             archive.close()
 
     def _matchable(self) -> list[Copy]:
-        return self.copies if self._is_own or not self.job.fresh else []
+        is_any = self._is_own or not self.job.fresh
+        return [copy for copy in self.copies if is_any or copy.number == self._live_copy]
 
     def _copy_of_live(self, live: LocalFile) -> Copy | None:
         """Another sender may have begun a later copy under our name, and ours must not start over for that."""
@@ -188,15 +219,18 @@ class Outgoing:
             return Offer(replace(self.ask, sought=Mark.of(_size(file), file.read)), rotated=found), reached
         offer = self._bytes(file, copy, room, reached)._replace(rotated=found)
         if not copy and self.copies and reached < self.copies[-1].number and self._has_later(index):
-            self.too_old.append(self.older[index])
+            self.missed.append(
+                f"{spell.short_path(self.older[index])} is not sent, since the hub has later parts of its log; to have "
+                "all of it sent anew, `trainhub rm` the run there."
+            )
             self._done[found] = reached
             return None, reached
         return offer, reached
 
     def _has_later(self, index: int) -> bool:
         for path in [*self.older[index + 1 :], self.live_path()]:
-            with contextlib.suppress(Unsettled), self._open(path) as file:
-                if (copy := self._longest_in(file)) and copy.mark.size >= WINDOW:
+            with contextlib.suppress(Unsettled, OSError, Unwanted), self._open(path) as file:
+                if (copy := self._longest_in(file)) and copy.mark.size:
                     return True
         return False
 
@@ -206,7 +240,7 @@ class Outgoing:
         if not live.read(copy.mark.size if copy else 0, 1):
             if copy or not any(launch.exit_code for launch in launches):  # to fail without a word is a run too
                 return Offer(replace(self.ask, launches=launches)) if copy and launches else None
-        elif not copy and (why := why_unwanted(self.path, live.read, explicit=self.ask.explicit)):
+        elif not copy and (why := self._why_unwanted(live)):
             raise Unwanted(why)
         offer = self._bytes(live, copy, room, reached)
         end = (copy.mark.size if copy else 0) + len(offer.data)
@@ -256,12 +290,15 @@ class Outgoing:
             return
         if piece.action != "ask" and not offer.rotated:
             self._live_copy = answer.copies[-1].number
+            if self.job.run and self.job.copy != self._live_copy:
+                self.job.copy = self._live_copy
+                write_note(self.path, self.job)
         if piece.sought and offer.rotated:
             self._not_held = offer.rotated
             self._done |= {offer.rotated: answer.holder} if answer.holder else {}
         self._delivered.update(piece.launches)
         if piece.launches and self.job.launches[-1].exit_code is not None and not self._launches():
-            remove_note(self.path)
+            retire_note(self.path, self.job)
 
     def unsent(self) -> int:
         """In bytes, as far as is known; an archive counts as packed."""

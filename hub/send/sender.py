@@ -14,8 +14,9 @@ from pathlib import Path
 from hub.errors import HubError, reason
 from hub.send import wire
 from hub.send.link import Away, Link, Rejected
-from hub.send.local_file import Signature, Unwanted, log_of, signature
+from hub.send.local_file import Signature, Unwanted, is_document, log_of, signature
 from hub.send.outgoing import Offer, Outgoing, Unsettled
+from hub.send.shortage import Shortage
 from hub.sources.discover import Given, discover, is_surely_log
 from hub.store.files import digest
 from hub.words import spell
@@ -35,7 +36,7 @@ _FIRST_REPORT_S, _LAST_REPORT_S = 30.0, 900.0
 class Followed:
     log: Outgoing
     is_known: bool  # we have seen the hub have all of it, or have seen it begin
-    files: list[str] = field(default_factory=list)  # as the last scan found them
+    files: list[object] = field(default_factory=list)  # as the last scan found them, with the state of rotated ones
     seen: list[Signature | None] = field(default_factory=list)
     changed: float = -math.inf
     looked: float = -math.inf
@@ -45,6 +46,7 @@ class Followed:
     refusal: str | None = None
     may_pass: bool = False  # the refusal
     unwanted: str | None = None
+    shortage: Shortage | None = None
     has_moved: bool = False  # any of its bytes, since we started
 
     def has_waited(self, seconds: float) -> bool:
@@ -66,20 +68,22 @@ class Sender:
         self.trouble: HubError | None = None
         self._scan_due = self._told = self._retry_at = self._report_due = -math.inf
         self._wait_s, self._report_s, self._room = _FIRST_WAIT_S, _FIRST_REPORT_S, _MOST_ROOM
-        self._was_busy = self._has_complained = self._has_scanned = False
+        self._was_busy = self._has_complained = self._has_said_how_far = self._has_scanned = False
 
     def add(self, log: Outgoing, *, is_new: bool) -> None:
         self.logs[log.path] = Followed(log, is_new)
 
     def scan(self) -> None:
         began = time.monotonic()
-        found, files = discover(self.paths), dict[str, list[str]]()
+        found, files = discover(self.paths), dict[str, list[object]]()
         folders = sorted(found.folders, key=len)
         beside = {path: Given(next(f for f in folders if path.startswith(f)), False) for path in found.settings}
+        links = set(filter(os.path.islink, found.files))
+        real = set(map(os.path.realpath, found.files.keys() - links)) if links else set()
         for path, given in (beside | found.files).items():
-            if not given.explicit and os.path.islink(path) and os.path.realpath(path) in found.files:
+            if not given.explicit and path in links and os.path.realpath(path) in real:
                 continue
-            files.setdefault(name := log_of(path), []).append(path)
+            files.setdefault(name := log_of(path), []).append(None if path == name else signature(path))
             if name not in self.logs:
                 self.add(Outgoing(name, given, self.machine), is_new=self._has_scanned)
         for name, followed in list(self.logs.items()):
@@ -116,6 +120,8 @@ class Sender:
             if has_changed := seen != followed.seen:
                 followed.log.must_list |= seen[1:] != followed.seen[1:]
                 followed.seen, followed.changed = seen, now
+                if followed.shortage:
+                    followed.shortage.see(seen[0][1] if seen[0] else 0)
             if at_all or has_changed or is_settling:
                 self.wake(followed)
             if at_all:
@@ -161,11 +167,9 @@ class Sender:
         except OSError as error:
             self._refuse(followed, f"It cannot be read ({reason(error)}).")
             return None
-        while followed.log.too_old:
-            self._miss(
-                f"{spell.short_path(followed.log.too_old.pop())} is not sent, since the hub has later parts of its "
-                "log; to have all of it sent anew, `trainhub rm` the run there."
-            )
+        finally:
+            while followed.log.missed:
+                self._miss(followed.log.missed.pop())
         followed.unwanted = None
         if offer is None:
             self._settle(followed)
@@ -174,6 +178,12 @@ class Sender:
         return offer
 
     def _settle(self, followed: Followed) -> None:
+        log = followed.log
+        if lost := followed.shortage and followed.shortage.lost(log.copies):
+            self._miss(f"At least {spell.size(lost)} of {spell.short_path(log.path)} was gone before it could be sent.")
+        # Of other files, the hub may keep only the latest form.
+        is_kept_whole = log.is_sure and is_surely_log(log.path) and not (is_document(log.path) or log.job.run)
+        followed.shortage = Shortage.since(log.copies) if is_kept_whole else None
         if followed.refusal:
             self.say(f"{spell.short_path(followed.log.path)} is sent now.")
         if followed.has_waited(_BEHIND_S):
@@ -182,10 +192,9 @@ class Sender:
 
     def _pass_over(self, followed: Followed, why: str, pause_s: float) -> None:
         if followed.log.ask.explicit:
-            self._refuse(followed, f"It is no log: {why}.")
-        else:
-            followed.unwanted, followed.is_known, followed.waiting_since = why, False, None
-            followed.not_before = time.monotonic() + pause_s
+            self._miss(f"{spell.short_path(followed.log.path)} is not sent, since {why}.")
+        followed.unwanted, followed.is_known, followed.waiting_since = why, False, None
+        followed.not_before, followed.shortage = time.monotonic() + pause_s, None
 
     def _refuse(self, followed: Followed, why: str, outcome: str = "refused") -> None:
         if followed.refusal != why and sum(one.refusal == why for one in self.logs.values()) < 5:
@@ -262,10 +271,11 @@ class Sender:
         now = time.monotonic()
         is_late = any(one.has_waited(_BEHIND_S) for one in self.waiting())
         if (self.trouble and self._wait_s > 2 * _FIRST_WAIT_S) or is_late:
-            if now >= self._report_due:
+            if now >= self._report_due or (is_late and not self._has_said_how_far):
                 behind, refused = self.backlog(), sum(bool(one.refusal) for one in self.logs.values())
                 words = [self.trouble_in_words(), f"{spell.plural(refused, 'file')} refused." * bool(refused)]
                 words += [f"We are {behind}." * bool(behind), "Trying again." * bool(self.trouble)]
+                self._has_said_how_far = bool(behind) or is_late
                 if any(words):
                     self.say(" ".join(filter(None, words)))
                     self._report_due, self._has_complained = now + self._report_s, True

@@ -106,7 +106,7 @@ def discover(arguments: Iterable[str], run: str | None = None, store: str = "", 
             if is_folder(match):
                 for path in _walk(match, store, found):
                     files.setdefault(path, Given(root, False))
-            elif match == given or _may_be_log(match):
+            elif match == given or may_be_log(match):
                 files[match] = Given(root, match == given)
                 found.folders.add(folder := os.path.dirname(match))
                 for path in partners(match, [] if alone else listed(folder)):
@@ -122,7 +122,7 @@ def _names_in(folder: str) -> list[str]:
     return []
 
 
-def _may_be_log(path: str) -> bool:
+def may_be_log(path: str) -> bool:
     name = PACKED.sub("", os.path.basename(path))
     is_known = os.path.splitext(name)[1].lower() not in _NOT_LOGS or name == "steps.parquet"
     return is_known and not (name.startswith(".") or _NOT_LOG_NAMES.fullmatch(name) or is_settings(name))
@@ -147,7 +147,7 @@ def _walk(top: str, store: str, found: Found) -> Iterator[str]:
         found.folders.add(folder)
         paths = [os.path.join(folder, name) for name in sorted(names)]
         beside = [path for path in paths if is_settings(path)]
-        logs = list(filter(_may_be_log, paths))
+        logs = list(filter(may_be_log, paths))
         skipped = [child for child in children if _SKIPPED_FOLDER.fullmatch(child)]
         kept = sorted(child for child in children if child not in skipped and not child.startswith("."))
         if any(map(_WANDB_RUN.fullmatch, kept)):  # `latest-run` is one of the others, even where it became a copy

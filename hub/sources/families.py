@@ -128,6 +128,16 @@ def classify(path: str) -> LogPath:
     return LogPath(family, label, stream, order, base != path, launch, sort, home, started and started[1])
 
 
+def log_of_run(run: str) -> str:
+    """Where `run --to --run` sends its output: alone in a folder, under a name that nothing is read into."""
+    return f"/.run/={run.replace('%', '%25').replace('/', '%2F')}/console.log"
+
+
+def run_of_log(path: str) -> str | None:
+    found = re.fullmatch(r"/\.run/=([^/]+)/console\.log[^/]*", path)
+    return found[1].replace("%2F", "/").replace("%25", "%") if found else None
+
+
 def partners(path: str, names: Iterable[str]) -> list[str]:
     """Of the names in a file's folder, the other streams of the same job: `job.err` for `job.out`."""
     folder, name = os.path.split(PACKED.sub("", path))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 
-from hub.sources.families import EVENTS, classify
+from hub.sources.families import EVENTS, classify, run_of_log
 from hub.store.sent import place_of
 from parsers.text.decoding import to_text
 
@@ -20,7 +20,9 @@ def names_for(path: str, root: str, series: str = "") -> list[str]:
     """
     if place := place_of(path):
         own_root = inner.name if (inner := place_of(f"{root}/")) else "/"
-        return [f"{place.origin}/{name}" for name in _names_for(place.name, os.path.normpath(own_root), series)]
+        run = run_of_log(place.name)
+        names = _numbered([run]) if run else _names_for(place.name, os.path.normpath(own_root), series)
+        return [f"{place.origin}/{name}" for name in names]
     return _names_for(path, root, series)
 
 
@@ -45,7 +47,11 @@ def _names_for(path: str, root: str, series: str) -> list[str]:
             if series.isdecimal()
             else [series, *(f"{n}/{series}" for n in names)]
         )
-    names += [f"{names[0]}-{number}" for number in range(2, 100)]
+    return _numbered(names)
+
+
+def _numbered(names: list[str]) -> list[str]:
+    names = names + [f"{names[0]}-{number}" for number in range(2, 100)]
     # A file's name may be in another encoding than the locale's.
     return list(dict.fromkeys(to_text(os.fsencode(name)) or "run" for name in names))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import re
@@ -46,7 +47,9 @@ def progress(step: int | None, total: object) -> str:
 
 def short_path(path: str) -> str:
     """Relative, where the file is below the working directory."""
-    return path.removeprefix(os.getcwd().rstrip("/") + "/")
+    with contextlib.suppress(OSError):  # that may have been deleted
+        return path.removeprefix(os.getcwd().rstrip("/") + "/")
+    return path
 
 
 def plural(amount: int, noun: str) -> str:

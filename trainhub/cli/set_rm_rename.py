@@ -1,8 +1,8 @@
 """`trainhub set`, `rm` and `rename`."""
 
-import contextlib
 import fnmatch
 import os
+import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -53,11 +53,18 @@ def set_(
 def _is_over(hub: "Store", name: str) -> bool:
     """A sidecar that is only waiting for more of such a run can do without it."""
     from hub.analysis.overview import overview
+    from hub.analysis.sending import sending
     from hub.store.lock import holder
 
-    with contextlib.suppress(HubError):
-        return holder(hub.folder(name)) is not None and overview(hub.run(name)).is_over()
-    return False
+    try:
+        brief = overview(hub.run(name)) if holder(hub.folder(name)) else None
+    except HubError:
+        return False
+    if brief and not brief.is_over() and (sent := sending(brief.run, time.time())):
+        if sent.state == "sending":
+            raise HubError(f"The run {name} is still training; stop its sender on {sent.origin} first.")
+        return True
+    return bool(brief and brief.is_over())
 
 
 def rm(runs: StoredRunsArgument, store: StoreOption = None) -> None:

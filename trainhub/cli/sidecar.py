@@ -115,4 +115,4 @@ def sending_beside_a_job(
         warn(f"The output is saved in {saved}.")
     options = {"to": to, "origin": origin, "token_file": token_file and os.path.abspath(token_file), "run": run}
     command = [sys.executable, "-P", "-m", "hub.ingest.job_sending", json.dumps(options)]
-    return Sidecar(saved, None, command, warn, remedy(str(saved), to, origin))
+    return Sidecar(saved, None, command, warn, remedy(str(saved), to, origin, options["token_file"]))
