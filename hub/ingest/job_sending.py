@@ -12,6 +12,7 @@ from hub.ingest.hub_process import Briefing, await_the_end, briefing
 from hub.ingest.log_saver import is_deleted
 from hub.send.command import connect, end_in_time, follow, say, shortfall
 from hub.send.job_note import JobNote, read_note, remedy, retire_note, write_note
+from hub.send.log_files import LogFiles
 from hub.send.outgoing import Outgoing
 from hub.send.sender import this_machine
 from hub.sources.discover import Given
@@ -19,10 +20,12 @@ from hub.store.files import digest
 from parsers.model.config import from_arguments, storable
 
 
-class _JobLog(Outgoing):
+class _JobLog(LogFiles):
     """Read through the wrapper's descriptor, since the job may move or delete it."""
 
-    descriptor: int
+    def __init__(self, path: str, descriptor: int) -> None:
+        super().__init__(path)
+        self.descriptor = descriptor
 
     def _is_replaced(self) -> bool:
         return is_deleted(self.descriptor) and os.path.isfile(self.path)
@@ -50,8 +53,9 @@ def main(to: str, origin: str | None, token_file: str | None, run: str | None) -
         signal.signal(number, signal.SIG_IGN)  # a scheduler signals all at once, but the job's last words come later
     told, ended, machine = briefing(), threading.Event(), this_machine()
     path = told.start.path
-    log = _JobLog(path, Given(os.path.dirname(path), True), machine, _note(told, run, machine))
-    log.descriptor = told.descriptor
+    log = Outgoing(
+        _JobLog(path, told.descriptor), Given(os.path.dirname(path), True), machine, _note(told, run, machine)
+    )
     write_note(path, log.job)
 
     def advice() -> str:

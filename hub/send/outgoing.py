@@ -10,39 +10,31 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from hub.errors import reason
 from hub.send.job_note import JobNote, read_note, retire_note, write_note
 from hub.send.local_file import (
-    Archive,
     LocalFile,
     Signature,
     Unwanted,
     is_binary_log,
     is_packed,
-    log_of,
     open_plain,
-    signature,
     signature_of,
     why_unwanted,
 )
+from hub.send.log_files import LogFiles, Unsettled
 from hub.send.wire import Answer, Copy, Mark, Piece
 from hub.sources.discover import Given
-from hub.sources.families import classify, log_of_run, rotations
-from hub.store.files import decode_name, fresh_status
+from hub.sources.families import log_of_run
+from hub.store.files import decode_name
 from hub.store.fingerprint import WINDOW
 from hub.store.launches import Launch
-from hub.store.stale import is_stale, looks_again
+from hub.store.stale import looks_again
 from hub.words import spell
 
 _HOLE_PATIENCE_S = 5.0
-
-
-class Unsettled(Exception):
-    """The files changed while they were read, or are about to."""
 
 
 class Offer(NamedTuple):
@@ -52,33 +44,22 @@ class Offer(NamedTuple):
 
 
 class Outgoing:
-    def __init__(self, path: str, given: Given, machine: str, job: JobNote | None = None) -> None:
-        self.path, self.job = path, job or read_note(path) or JobNote()
+    def __init__(self, files: LogFiles, given: Given, machine: str, job: JobNote | None = None) -> None:
+        path = self.path = files.path
+        self.files, self.job = files, job or read_note(path) or JobNote()
         name, root = (log_of_run(self.job.run), "/") if self.job.run else (path, given.root)
         self.ask = Piece(_portable(name), _portable(root), given.explicit, self.job.fresh or f"{machine}:{path}")
         self.copies: list[Copy] = []
         self.is_sure = False  # of the copies
         self.older: list[str] = []  # as last listed
         self.must_list = True
-        self.missed: list[str] = []  # in words: what will not be sent, though the rest is
         self._is_wanted = self._is_own = False
         self._done: dict[Signature, int] = {}  # the rotated files that the hub has, each with its copy
         self._not_held: Signature | None = None
         self._live_copy = self.job.copy
         self._inode: int | None = None
-        self._renamed: str | None = None
-        self._archive: Archive | None = None
         self._hole: tuple[int, float] = 0, math.inf  # up to where NULs have been waited for, and since when
         self._delivered: set[Launch] = set()
-
-    def live_path(self) -> str:
-        return self.path
-
-    def older_paths(self) -> list[str]:
-        """Oldest first."""
-        rotated = [other for other in rotations(self.path) if log_of(other) == self.path]
-        renamed = [self._renamed] if self._renamed and self._renamed not in rotated else []
-        return sorted(rotated, key=lambda other: classify(other).order) + renamed
 
     @looks_again
     def offer(self, room: int) -> Offer | None:
@@ -86,7 +67,7 @@ class Outgoing:
         with contextlib.ExitStack() as stack:
             live = None
             with contextlib.suppress(FileNotFoundError):
-                live = stack.enter_context(open_plain(self.live_path()))
+                live = stack.enter_context(open_plain(self.files.live_path()))
             if not self._is_wanted and not self._has_something(live):
                 return None
             if not self.is_sure:
@@ -98,9 +79,9 @@ class Outgoing:
             return self._of_all(live, room)
 
     def _has_something(self, live: LocalFile | None) -> bool:
-        self.older = [] if live and live.status.st_size else self.older_paths()
+        self.older = [] if live and live.status.st_size else self.files.older_paths()
         for path in reversed(self.older):
-            with self._passing_over(path), self._open(path) as file:
+            with self.files.passing_over(path), self.files.open(path) as file:
                 if file.read(0, 1):
                     why = self._why_unwanted(file)
                     break
@@ -109,7 +90,7 @@ class Outgoing:
                 return bool(self._launches())
             why = self._why_unwanted(live)
         if why:
-            self._close_archive()
+            self.files.close_archive()
             raise Unwanted(why)
         self._is_wanted = True
         return True
@@ -117,90 +98,39 @@ class Outgoing:
     def _why_unwanted(self, file: LocalFile) -> str | None:
         return None if self.job.launches else why_unwanted(self.path, file.read, explicit=self.ask.explicit)
 
-    @contextlib.contextmanager
-    def _passing_over(self, path: str) -> Iterator[None]:
-        """An old file that cannot be read must not hold up the live one."""
-        try:
-            yield
-        except Unwanted as why:
-            self.missed.append(f"{spell.short_path(path)} is not sent, since {why}.")
-        except OSError as error:
-            if is_stale(error):
-                raise
-            self.missed.append(f"{spell.short_path(path)} is not sent, since it cannot be read ({reason(error)}).")
-
     def _of_all(self, live: LocalFile | None, room: int) -> Offer | None:
         self.must_list = True
         if self._inode and not (live and live.status.st_ino == self._inode):
-            self._renamed = self._find_renamed(self._inode) or self._renamed
+            self.files.trace(self._inode, self._copy_of_live)
         self._inode = live.status.st_ino if live else None
-        listed, reached, offer = self._listing(), 0, None
+        listed, reached, offer = self.files.listing(), 0, None
         self.older = list(listed)
         for index, (path, found) in enumerate(listed.items()):
             if found in self._done:
                 reached = max(reached, self._done[found])
             else:
-                with self._passing_over(path), self._open(path) as file:
+                with self.files.passing_over(path), self.files.open(path) as file:
                     offer, reached = self._of_rotated(file, room, reached, index)
             if offer:
                 break
         is_live = offer is None
         offer = offer or (self._of_live(live, room, reached) if live else None)
-        if _inodes(self._listing()) != _inodes(listed):
+        if not self.files.is_as_listed(listed):
             raise Unsettled
         if is_live:
             self.must_list = bool(offer and offer.piece.action == "begin")
             self._done = {found: number for found, number in self._done.items() if found in listed.values()}
-            self._close_archive()
+            self.files.close_archive()
         return offer
-
-    def _listing(self) -> dict[str, Signature]:
-        listed = {}
-        for path in self.older_paths():
-            with self._passing_over(path), contextlib.suppress(FileNotFoundError):
-                listed[path] = signature_of(fresh_status(path))
-        return listed
-
-    def _find_renamed(self, inode: int) -> str | None:
-        """The inode is a hint, and the content must agree."""
-        with contextlib.suppress(OSError), os.scandir(os.path.dirname(self.path)) as entries:
-            for entry in (entry for entry in entries if entry.inode() == inode and log_of(entry.path) != self.path):
-                with open_plain(entry.path) as file:
-                    return entry.path if self._copy_of_live(file) else None
-        return None
-
-    @contextlib.contextmanager
-    def _open(self, path: str) -> Iterator[LocalFile]:
-        try:
-            if not is_packed(path):
-                with open_plain(path) as file:
-                    yield file
-                return
-            if not self._archive or signature_of(self._archive.status) != signature(path):
-                self._close_archive()
-                self._archive = Archive(path)
-            archive = self._archive
-            yield LocalFile(archive.status, archive.read)
-            # While a file is being packed, it is still there itself.
-            if archive.is_broken and not os.path.exists(os.path.splitext(path)[0]):
-                self.missed.append(f"{spell.short_path(path)} is a damaged archive, so not all of it can be sent.")
-        except OSError as error:
-            self._close_archive()
-            raise Unsettled if isinstance(error, FileNotFoundError) else error from None
-
-    def _close_archive(self) -> None:
-        archive, self._archive = self._archive, None
-        if archive:
-            archive.close()
 
     def _matchable(self) -> list[Copy]:
         is_any = self._is_own or not self.job.fresh
         return [copy for copy in self.copies if is_any or copy.number == self._live_copy]
 
-    def _copy_of_live(self, live: LocalFile) -> Copy | None:
+    def _copy_of_live(self, live: LocalFile, reached: int = 0) -> Copy | None:
         """Another sender may have begun a later copy under our name, and ours must not start over for that."""
         copies = self._matchable()
-        candidates = [copy for copy in copies[:-1] if copy.number == self._live_copy] + copies[-1:]
+        candidates = [copy for copy in copies[:-1] if reached < copy.number == self._live_copy] + copies[-1:]
         return next((copy for copy in reversed(candidates) if copy.mark.is_in(live.read)), None)
 
     def _longest_in(self, file: LocalFile, first: int = 0) -> Copy | None:
@@ -218,8 +148,8 @@ class Outgoing:
         if found != self._not_held and longest and not file.read(longest - 1, 1):
             return Offer(replace(self.ask, sought=Mark.of(_size(file), file.read)), rotated=found), reached
         offer = self._bytes(file, copy, room, reached)._replace(rotated=found)
-        if not copy and self.copies and reached < self.copies[-1].number and self._has_later(index):
-            self.missed.append(
+        if not copy and self.copies and reached < self.copies[-1].number and self._has_later(index, reached):
+            self.files.missed.append(
                 f"{spell.short_path(self.older[index])} is not sent, since the hub has later parts of its log; to have "
                 "all of it sent anew, `trainhub rm` the run there."
             )
@@ -227,15 +157,15 @@ class Outgoing:
             return None, reached
         return offer, reached
 
-    def _has_later(self, index: int) -> bool:
-        for path in [*self.older[index + 1 :], self.live_path()]:
-            with contextlib.suppress(Unsettled, OSError, Unwanted), self._open(path) as file:
-                if (copy := self._longest_in(file)) and copy.mark.size:
+    def _has_later(self, index: int, reached: int) -> bool:
+        for path in [*self.older[index + 1 :], self.files.live_path()]:
+            with contextlib.suppress(Unsettled, OSError, Unwanted), self.files.open(path) as file:
+                if (copy := self._longest_in(file, reached + 1)) and copy.mark.size:
                     return True
         return False
 
     def _of_live(self, live: LocalFile, room: int, reached: int) -> Offer | None:
-        copy, launches = self._copy_of_live(live), self._launches()
+        copy, launches = self._copy_of_live(live, reached), self._launches()
         self._live_copy = copy.number if copy else self._live_copy
         if not live.read(copy.mark.size if copy else 0, 1):
             if copy or not any(launch.exit_code for launch in launches):  # to fail without a word is a run too
@@ -303,7 +233,7 @@ class Outgoing:
     def unsent(self) -> int:
         """In bytes, as far as is known; an archive counts as packed."""
         total = 0
-        for path in [*self.older_paths(), self.live_path()]:
+        for path in [*self.files.older_paths(), self.files.live_path()]:
             with contextlib.suppress(OSError, Unwanted), open_plain(path) as file:
                 if signature_of(file.status) not in self._done:
                     copy = None if is_packed(path) else self._longest_in(file)
@@ -313,10 +243,6 @@ class Outgoing:
 
 def _portable(path: str) -> str:
     return decode_name(os.fsencode(path))
-
-
-def _inodes(listed: dict[str, Signature]) -> Sequence[tuple[str, int]]:
-    return [(path, found[0]) for path, found in listed.items()]
 
 
 def _size(file: LocalFile) -> int:

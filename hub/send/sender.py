@@ -8,21 +8,20 @@ import os
 import socket
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from hub.errors import HubError, reason
 from hub.send import wire
+from hub.send.followed import POLL_S, Followed
 from hub.send.link import Away, Link, Rejected
-from hub.send.local_file import Signature, Unwanted, is_document, log_of, signature
-from hub.send.outgoing import Offer, Outgoing, Unsettled
+from hub.send.local_file import Unwanted, is_document, log_of, signature
+from hub.send.log_files import LogFiles, Unsettled
+from hub.send.outgoing import Offer, Outgoing
 from hub.send.shortage import Shortage
 from hub.sources.discover import Given, discover, is_surely_log
 from hub.store.files import digest
 from hub.words import spell
 
-POLL_S, _SLOWEST_POLL_S = 0.1, 5.0
-_SETTLED_S = 2.0  # a file changed more recently may change again under the same time stamp
 _PROMPT_S, _BEHIND_S = 2.0, 10.0
 _HEARTBEAT_S = 5.0
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.25, 8.0
@@ -30,27 +29,6 @@ _RETRY_S = {"wait": 2.0, "refused": 30.0, "no_log": 600.0}
 _MOST_ROOM, _LEAST_ROOM = 900_000, 16_000  # nginx refuses a body of over 1 MiB unless it is told otherwise
 _MOST_BEHIND = 2000  # logs that a request names; those that changed last
 _FIRST_REPORT_S, _LAST_REPORT_S = 30.0, 900.0
-
-
-@dataclass(eq=False)
-class Followed:
-    log: Outgoing
-    is_known: bool  # we have seen the hub have all of it, or have seen it begin
-    files: list[object] = field(default_factory=list)  # as the last scan found them, with the state of rotated ones
-    seen: list[Signature | None] = field(default_factory=list)
-    changed: float = -math.inf
-    looked: float = -math.inf
-    due: float = -math.inf
-    waiting_since: float | None = None  # None while the hub has all
-    not_before: float = -math.inf
-    refusal: str | None = None
-    may_pass: bool = False  # the refusal
-    unwanted: str | None = None
-    shortage: Shortage | None = None
-    has_moved: bool = False  # any of its bytes, since we started
-
-    def has_waited(self, seconds: float) -> bool:
-        return self.waiting_since is not None and time.monotonic() - self.waiting_since > seconds
 
 
 class Sender:
@@ -85,11 +63,11 @@ class Sender:
                 continue
             files.setdefault(name := log_of(path), []).append(None if path == name else signature(path))
             if name not in self.logs:
-                self.add(Outgoing(name, given, self.machine), is_new=self._has_scanned)
+                self.add(Outgoing(LogFiles(name), given, self.machine), is_new=self._has_scanned)
         for name, followed in list(self.logs.items()):
             if followed.files != files.get(name, []):
                 followed.files, followed.log.must_list = files.get(name, []), True
-                self.wake(followed)
+                followed.wake()
             elif name not in files and followed.waiting_since is None and began - followed.changed > 3600:
                 del self.logs[name]  # an old checkpoint's, say
         for path in () if self._has_scanned else found.missing:
@@ -105,29 +83,15 @@ class Sender:
             self.missed.add(words)
             self.say(words)
 
-    def wake(self, followed: Followed) -> None:
-        followed.due = -math.inf
-        followed.waiting_since = followed.waiting_since or time.monotonic()
-
     def look(self, *, at_all: bool = False) -> None:
         now = time.monotonic()
         if self.paths and (at_all or now >= self._scan_due):
             self.scan()
         for followed in (one for one in self.logs.values() if at_all or one.due <= now):
-            # A job goes on writing to a rotated file until it opens the new one.
-            seen = [signature(path) for path in (followed.log.live_path(), *followed.log.older[-1:])]
-            is_settling = followed.looked - followed.changed < _SETTLED_S <= now - followed.changed
-            if has_changed := seen != followed.seen:
-                followed.log.must_list |= seen[1:] != followed.seen[1:]
-                followed.seen, followed.changed = seen, now
-                if followed.shortage:
-                    followed.shortage.see(seen[0][1] if seen[0] else 0)
-            if at_all or has_changed or is_settling:
-                self.wake(followed)
+            followed.look(now)
             if at_all:
-                followed.not_before, self._retry_at = -math.inf, -math.inf
-            followed.looked = now
-            followed.due = now + min(max((now - followed.changed) / 60, POLL_S), _SLOWEST_POLL_S)
+                followed.wake()
+                followed.not_before = self._retry_at = -math.inf
 
     def waiting(self) -> list[Followed]:
         return [one for one in self.logs.values() if one.waiting_since is not None and not one.unwanted]
@@ -146,7 +110,7 @@ class Sender:
     def _gather(self, now: float) -> tuple[dict[Followed, Offer], bool]:
         """Logs that are up to date go first, and then those that changed last, so that no backlog holds them up."""
         ready = [one for one in self.logs.values() if one.waiting_since is not None and one.not_before <= now]
-        ready.sort(key=lambda one: (not one.is_known, not is_surely_log(one.log.path), -_written(one)))
+        ready.sort(key=lambda one: (not one.is_known, not is_surely_log(one.log.path), -one.written))
         offers, room = dict[Followed, Offer](), self._room
         for followed in ready:
             if room < _LEAST_ROOM // 2 or len(offers) == wire.MOST_PIECES:
@@ -168,8 +132,8 @@ class Sender:
             self._refuse(followed, f"It cannot be read ({reason(error)}).")
             return None
         finally:
-            while followed.log.missed:
-                self._miss(followed.log.missed.pop())
+            while followed.log.files.missed:
+                self._miss(followed.log.files.missed.pop())
         followed.unwanted = None
         if offer is None:
             self._settle(followed)
@@ -252,7 +216,7 @@ class Sender:
     def _behind(self, offers: dict[Followed, Offer]) -> dict[str, int]:
         late = [one for one in self.waiting() if one.has_waited(_BEHIND_S) and one.log.copies]
         late = [one for one in late if one.refusal or one not in offers or not offers[one].piece.is_last]
-        return {one.log.ask.name: one.log.unsent() for one in sorted(late, key=_written)[-_MOST_BEHIND:]}
+        return {one.log.ask.name: one.log.unsent() for one in sorted(late, key=lambda one: one.written)[-_MOST_BEHIND:]}
 
     def backlog(self) -> str:
         """How far behind we are, in words."""
@@ -290,10 +254,6 @@ class Sender:
             behind = {one.log.ask.name: one.log.unsent() for one in self.waiting()[:_MOST_BEHIND] if one.log.copies}
             with contextlib.suppress(Away, Rejected):
                 self._post(wire.Request(self.origin, self.id, behind=behind, is_leaving=True), [])
-
-
-def _written(followed: Followed) -> int:
-    return max((seen[2] for seen in followed.seen if seen), default=0)
 
 
 def this_machine() -> str:
