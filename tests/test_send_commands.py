@@ -13,7 +13,7 @@ import time
 import urllib.request
 
 import pytest
-from sending import TOKEN, copies_of
+from sending import TOKEN, Wire, copies_of, send_all
 from support import (
     TRAINHUB,
     append,
@@ -29,6 +29,9 @@ from support import (
     until,
     write,
 )
+
+from hub.ingest.copy_process import CopyProcess
+from hub.ingest.format_choice import FormatChoice
 
 
 @pytest.fixture(autouse=True)
@@ -188,3 +191,29 @@ def test_a_stopped_sender_outlives_its_folder_and_does_not_wait_for_a_hub_that_h
             sender.terminate()
             assert sender.wait(15) == 1
     assert f"we are up to {log.stat().st_size / 1024:.1f} KiB behind" in sender.stderr.read().decode()
+
+
+@pytest.mark.parametrize("module", ["hub.ingest.job_sending", "trainhub.__main__, hub.send.command"])
+def test_a_sender_loads_no_package(module):
+    loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
+    assert {"pyarrow", "numpy", "typer", "msgspec"}.isdisjoint(loaded.split())
+
+
+def test_the_reader_of_copies_is_started_again_if_it_dies(store, work):
+    said, log = [], write(work / "train.log", steps(1, 5))
+    reader = CopyProcess(store, FormatChoice(), print, list)
+    reader._warn = said.append
+    reader.keep_up()
+    assert reader._running is None  # until something has been sent
+    try:
+        for last in (6, 7):
+            append(log, step_line(last))
+            send_all(Wire(store).sender(log))
+            reader._started -= 5
+            reader.keep_up()
+            until(lambda last=last: has_step(store, "node/train", last))
+            process = reader._running[0]
+            process.kill(), process.join()
+    finally:
+        reader.finish()
+    assert said == ["The reader of sent logs ended with code -9; it is started again."]

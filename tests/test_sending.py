@@ -353,5 +353,8 @@ def test_an_earlier_job_of_a_run_is_not_sent_twice(wire, store, work):
 
 def test_pods_that_resume_from_one_another_are_a_chain(wire, store, work):
     for number in (0, 1):
-        wire.send(jobs.slurm_job(work / str(number), 100 + number, number, 20 * number + 1, 20 * number + 25), origin=f"pod-{number}")
+        wire.send(
+            jobs.slurm_job(work / str(number), 100 + number, number, 20 * number + 1, 20 * number + 25),
+            origin=f"pod-{number}",
+        )
     assert list(jobs.table(store).values()) == [["pod-0/slurm-100", "pod-1/slurm-101"]]

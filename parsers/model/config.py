@@ -1,13 +1,17 @@
 """Settings as logs spell them: in dumps, in commands and in file names."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from parsers.model.masking import mask_name, mask_text, mask_value
-from parsers.model.records import Config
+
+if TYPE_CHECKING:  # it would load Arrow into the sender beside a job
+    from parsers.model.records import Config
 
 # The settings that analysis needs, under one name whatever the framework calls them.
 CANONICAL = ("world_size", "global_batch_size", "seq_length", "total_steps")
