@@ -33,8 +33,8 @@ def news(visit: Visit) -> list[object]:
     hub, name = visit.hub, _name(visit)
     with contextlib.suppress(HubError):
         summary, chain = hub.summary(name), hub.chain_of(name)
-        # The summary of a long live run may lag a moment behind its stamp.
         lapse = lapse_notes(summary)
+        # The summary of a long live run may lag a moment behind its stamp.
         return [hub.catalogue.stamp(name), summary.status, lapse, summary.run is hub.run(name) or id(summary), chain]
     return [hub.catalogue.stamp(name)]
 

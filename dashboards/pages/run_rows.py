@@ -28,8 +28,7 @@ _LONGEST_CAUSE = 300
 def is_urgent(run: Listing) -> bool:
     """Live, or broken within the last day."""
     is_new = run.updated is None or time.time() - run.updated < _NEW_S
-    is_broken = (run.status in _URGENT and not run.is_interrupted) or run.sender is not None
-    return run.status in _URGENT[:2] or (is_broken and is_new)
+    return run.status in _URGENT[:2] or (run.counts_as in _URGENT and is_new)
 
 
 def folders(names: Sequence[str]) -> dict[str, str]:
@@ -46,7 +45,7 @@ def run_rows(hub: State, columns: Sequence[str]) -> list[Row]:
 
     def order(top: Listing) -> tuple[Any, ...]:
         if is_urgent(top):
-            return _URGENT.index("stalled" if top.sender else top.status), (), name_order(top.name)
+            return _URGENT.index(top.counts_as), (), name_order(top.name)
         return len(_URGENT), name_order(folder_of[top.name]), name_order(top.name)
 
     for top in sorted(tops, key=order):

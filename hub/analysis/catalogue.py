@@ -88,16 +88,17 @@ class Catalogue:
             run = self.store.run(name)
             for source in run.manifest.sources:  # half of a manifest's memory, and only a writer needs it
                 source.state = source.first_state = None
-            entry = self._runs[name] = _Entry(stamp, run, dict(entry.kept or {}) if entry else None)
-            self._forget_rows(name)
+            entry = self._runs[name] = _Entry(stamp, run, self._hand_on_rows(name, entry) if entry else None)
         return entry
 
-    def _forget_rows(self, changed: str) -> None:
+    def _hand_on_rows(self, changed: str, before: _Entry) -> dict[str, pa.Table]:
+        """The runs that changed longest ago give theirs up."""
         self._changed[changed] = self._changed.pop(changed, None)
         for name in list(self._changed)[:-_LIVE_RUNS]:
             self._changed.pop(name, None)
             if entry := self._runs.get(name):
                 entry.kept = None
+        return dict(before.kept or {})
 
     def _view(self, chain: Chain) -> _Entry:
         members = [self._runs.get(name) or self._entry(name, self.store.stamp(name)) for name in chain.members]

@@ -50,8 +50,8 @@ class Overview:
     def status(self, now: float | None = None) -> str:
         return self.pulse.status(self.run, now)
 
-    def lapse(self, now: float | None = None) -> Sending | None:
-        return self.pulse.lapse(self.run, now)
+    def lapse(self) -> Sending | None:
+        return self.pulse.lapse(self.run)
 
     def is_over(self) -> bool:
         """Whether all of its logs is stored, and no more steps are expected."""

@@ -50,9 +50,9 @@ class Pulse:
         watched = self.seen_advancing and now - self.stepped < GIVE_UP_S and run.folder and holder(run.folder)
         return "stalled" if watched else "stopped"
 
-    def lapse(self, run: Run, now: float | None = None) -> Sending | None:
+    def lapse(self, run: Run) -> Sending | None:
         """Of a sent run that may have gone on without the hub hearing of it."""
-        if self.ended or not (sent := sending(run, now or time.time())):
+        if self.ended or not (sent := sending(run, time.time())):
             return None
         was_live = (sent.heard or 0) - self.stepped < (GIVE_UP_S if self.seen_advancing else self.patience)
         return sent if sent.behind_bytes or (sent.state == "silent" and was_live and self.is_recent) else None

@@ -7,7 +7,6 @@ import contextlib
 import math
 import multiprocessing
 import os
-import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +14,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from hub import signals
 from hub.ingest.format_choice import FormatChoice
 from hub.ingest.listeners import Listener
 from hub.ingest.sent_copies import News, SentCopies
@@ -79,9 +79,7 @@ class CopyProcess:
 def _follow(
     inbox: Connection, store: Path, choice: FormatChoice, warn: Warn, prepare: Callable[[], Sequence[Listener]]
 ) -> None:
-    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"):  # the server says when to stop
-        if hasattr(signal, name):
-            signal.signal(signal.Signals[name], signal.SIG_IGN)
+    signals.ignore("SIGINT", "SIGTERM", *signals.WARNINGS)  # the server says when to stop
     copies, stop, hearing = SentCopies(Store(store)), threading.Event(), threading.Lock()
 
     def hear_all() -> None:

@@ -22,7 +22,7 @@ from hub.sources.discover import PROBE, is_surely_log
 from hub.sources.families import OF_ONE_JOB, STATE, classify
 from hub.sources.job import Job
 from hub.sources.streams import Stream, open_log
-from hub.store.files import fresh_status
+from hub.store.files import FileSignature, fresh_status, signature_of
 from hub.store.folder import Store
 from hub.store.launches import Launch
 from hub.store.manifest import CONSOLE, SETTINGS, TRAINER_STATE, Source
@@ -61,7 +61,7 @@ class Follower(RunDraft):
         self.attached: Attachment | None = None
         self.watching_since: float | None = None  # monotonic
         self.prompt_from: Callable[[str], int] | None = None  # only for the copies of sent logs
-        self._seen: dict[str, tuple[int, int, int]] = {}
+        self._seen: dict[str, FileSignature] = {}
         self._extra_paths: set[str] = set()
         self._opened = 0.0  # monotonic: the file that is being read
         self._is_due: Callable[[], bool] = lambda: False
@@ -129,7 +129,7 @@ class Follower(RunDraft):
     @looks_again
     def _read_path(self, path: str, budget: int | None) -> None:
         status, now = fresh_status(path), time.time()
-        signature = (status.st_ino, status.st_size, status.st_mtime_ns)
+        signature = signature_of(status)
         if self._seen.get(path) == signature:
             return
         self.trouble.pop(path, None)

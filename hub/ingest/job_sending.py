@@ -2,11 +2,11 @@
 
 import json
 import os
-import signal
 import sys
 import threading
 from dataclasses import replace
 
+from hub import signals
 from hub.errors import HubError
 from hub.ingest.hub_process import Briefing, await_the_end, briefing
 from hub.ingest.log_saver import is_deleted
@@ -49,8 +49,8 @@ def _note(told: Briefing, run: str | None, machine: str) -> JobNote:
 
 def main(to: str, origin: str | None, token_file: str | None, run: str | None) -> int:
     """0 if the hub has all."""
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN)  # a scheduler signals all at once, but the job's last words come later
+    # A scheduler signals every process at once, but the job's last words come after that.
+    signals.ignore("SIGTERM", "SIGINT", "SIGHUP", *signals.WARNINGS)
     told, ended, machine = briefing(), threading.Event(), this_machine()
     path = told.start.path
     log = Outgoing(

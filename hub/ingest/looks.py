@@ -12,6 +12,7 @@ from hub.sources.generations import is_on_disk
 from hub.sources.job import Job, family_of
 from hub.sources.losses import Trace, traces
 from hub.sources.unit import Unit
+from hub.store.files import FileSignature, file_signature
 from hub.store.folder import Store
 from hub.store.manifest import CONSOLE, SETTINGS, Source
 from hub.store.reader import Run
@@ -20,16 +21,11 @@ ENOUGH_LOSSES = 20
 _MOST_BLOCKS = 8  # of a console; its first losses are enough, and it is read again when it is stored
 _MOST_OF_A_BLOCK = 3 << 20
 
-Signature = tuple[tuple[int, int, int] | None, ...]
+Signature = tuple[FileSignature | None, ...]
 
 
 def signature(paths: list[str], status_of: Callable[[str], os.stat_result] = os.stat) -> Signature:
-    def of(path: str) -> tuple[int, int, int] | None:
-        with contextlib.suppress(OSError):
-            return (status := status_of(path)).st_ino, status.st_size, status.st_mtime_ns
-        return None
-
-    return tuple(map(of, paths))
+    return tuple(file_signature(path, status_of) for path in paths)
 
 
 def is_young(found: list[Trace]) -> bool:

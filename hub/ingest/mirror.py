@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import IO
@@ -16,6 +17,7 @@ from hub.send.wire import Copy, Mark
 from hub.sources.families import earlier_number, earlier_path
 from hub.store import sent
 from hub.store.files import sync_folder, unique
+from hub.store.fingerprint import read_at
 from hub.store.sharing import make_folder, make_in_store
 from hub.words import spell
 
@@ -173,11 +175,7 @@ def _opened(path: str) -> IO[bytes]:
 
 
 def _mark_of(file: IO[bytes]) -> Mark:
-    def read(offset: int, length: int) -> bytes:
-        file.seek(offset)
-        return file.read(length)
-
-    return Mark.of(os.fstat(file.fileno()).st_size, read)
+    return Mark.of(os.fstat(file.fileno()).st_size, partial(read_at, file))
 
 
 def _write(file: IO[bytes], data: bytes, written: float) -> None:

@@ -282,12 +282,8 @@ class Watcher:
         if tracked.history is None and (follower.is_training or not follower.behind):
             old = tracked.found_at_start or not all(map(is_contemporary, follower.sources))
             tracked.history = follower.is_training and old and not (self.attached and not self.attached.start.began)
-            if (
-                tracked.job.explicit
-                and follower.sources
-                and not follower.is_training
-                and not (self.attached or self.sent)
-            ):
+            is_our_users = tracked.job.explicit and not (self.attached or self.sent)
+            if is_our_users and follower.sources and not follower.is_training:
                 self._warn(f"So far, {nothing_in(tracked.job.paths[0])}")
         for path in tracked.job.paths:
             error = follower.trouble.get(path)

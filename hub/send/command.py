@@ -15,13 +15,14 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from hub import signals
 from hub.errors import HubError, reason
 from hub.send import wire
 from hub.send.link import TOKEN_VARIABLE, Link, Rejected
 from hub.send.sender import Sender
 from hub.words import spell
 
-SUMMARY = "Send logs to a hub that shares no file system with the job."
+_SUMMARY = "Send logs to a hub that shares no file system with the job."
 _PATIENCE_S, _FIRST_PATIENCE_S = 30.0, 5.0  # of --once, with no progress; and with no answer at all
 _LAST_WORDS_S = 10.0  # Kubernetes gives a container 30 s, and `run` gives us 15
 
@@ -94,10 +95,8 @@ def shortfall(sender: Sender) -> str:
 
 def _tally(sender: Sender) -> str:
     logs = sender.logs.values()
-    moved, held = (
-        sum(one.has_moved for one in logs),
-        sum(bool(one.log.copies and not (one.has_moved or one.unwanted)) for one in logs),
-    )
+    moved = sum(one.has_moved for one in logs)
+    held = sum(bool(one.log.copies and not (one.has_moved or one.unwanted)) for one in logs)
     unwanted = [spell.short_path(one.log.path) for one in logs if one.unwanted and not one.log.ask.explicit]
     words = f"Sent {spell.size(sender.sent)} of {spell.plural(moved, 'file')} to {sender.link.url} as {sender.origin}"
     if held:
@@ -114,7 +113,7 @@ def _tally(sender: Sender) -> str:
 
 def _parser(program: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        program, description=SUMMARY, epilog=f"The write token is read from ${TOKEN_VARIABLE}.", allow_abbrev=False
+        program, description=_SUMMARY, epilog=f"The write token is read from ${TOKEN_VARIABLE}.", allow_abbrev=False
     )
     parser.add_argument("paths", nargs="+", metavar="PATH", help="Logs, folders or globs.")
     parser.add_argument("--to", required=True, metavar="URL", help="The hub's address, with any prefix.")
@@ -135,9 +134,7 @@ def _stop_on_signals(sender: Sender) -> Callable[[], bool]:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, note)
-    for name in ("SIGUSR1", "SIGUSR2"):  # Slurm's warning before the time limit is meant for the job
-        if hasattr(signal, name):
-            signal.signal(signal.Signals[name], signal.SIG_IGN)
+    signals.ignore(*signals.WARNINGS)
     return lambda: bool(signalled)
 
 
@@ -158,6 +155,8 @@ def main(program: str, arguments: Sequence[str]) -> int:
     except HubError as error:
         say(str(error))
         return 1
-    for words in filter(None, [sender.is_reached and _tally(sender), not is_whole and shortfall(sender)]):
-        say(str(words))
+    if sender.is_reached:
+        say(_tally(sender))
+    if not is_whole and (words := shortfall(sender)):
+        say(words)
     return int(not is_whole)

@@ -6,9 +6,9 @@ import math
 import time
 from dataclasses import dataclass, field
 
-from hub.send.local_file import Signature, signature
 from hub.send.outgoing import Outgoing
 from hub.send.shortage import Shortage
+from hub.store.files import FileSignature, file_signature
 
 POLL_S, _SLOWEST_POLL_S = 0.1, 5.0
 _SETTLED_S = 2.0  # a file changed more recently may change again under the same time stamp
@@ -19,7 +19,7 @@ class Followed:
     log: Outgoing
     is_known: bool  # we have seen the hub have all of it, or have seen it begin
     files: list[object] = field(default_factory=list)  # as the last scan found them, with the state of rotated ones
-    seen: list[Signature | None] = field(default_factory=list)
+    seen: list[FileSignature | None] = field(default_factory=list)
     changed: float = -math.inf
     looked: float = -math.inf
     due: float = -math.inf
@@ -43,7 +43,7 @@ class Followed:
 
     def look(self, now: float) -> None:
         # A job goes on writing to a rotated file until it opens the new one.
-        seen = [signature(path) for path in (self.log.files.live_path(), *self.log.older[-1:])]
+        seen = [file_signature(path) for path in (self.log.files.live_path(), *self.log.older[-1:])]
         if seen != self.seen:
             self.log.must_list |= seen[1:] != self.seen[1:]
             self.seen, self.changed = seen, now

@@ -11,16 +11,15 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO
+from functools import partial
 
 from hub.errors import HubError
 from hub.sources.discover import PROBE, WEIGHTS, is_settings, is_surely_log, may_be_log
 from hub.sources.families import EVENTS, EXPORT, STATE, TABLE, WANDB, classify, unrotated
 from hub.sources.heads import HEAD, is_text
 from hub.store.files import READING, fresh_status
-from hub.store.fingerprint import Read
+from hub.store.fingerprint import Read, read_at
 
-Signature = tuple[int, int, int]
 _UNPACKERS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _OPAQUE = ".zst"  # the standard library cannot unpack it, so it is sent as it is
 _OF_TRAINING = re.compile(rb"loss|reward|step|iter|epoch|\d%\||" + "损失".encode())
@@ -39,16 +38,6 @@ def is_packed(path: str) -> bool:
     return os.path.splitext(path)[1] in _UNPACKERS
 
 
-def signature_of(status: os.stat_result) -> Signature:
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def signature(path: str) -> Signature | None:
-    with contextlib.suppress(OSError):
-        return signature_of(fresh_status(path))
-    return None
-
-
 @dataclass
 class LocalFile:
     status: os.stat_result
@@ -61,12 +50,7 @@ def open_plain(path: str) -> Iterator[LocalFile]:
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise Unwanted("it is not a regular file")
     with open(os.open(path, READING), "rb", buffering=0) as file:
-        yield LocalFile(os.fstat(file.fileno()), lambda offset, length: _read(file, offset, length))
-
-
-def _read(file: IO[bytes], offset: int, length: int) -> bytes:
-    file.seek(offset)
-    return file.read(length)
+        yield LocalFile(os.fstat(file.fileno()), partial(read_at, file))
 
 
 class Archive:
@@ -93,7 +77,7 @@ class Archive:
             self._plain.seek(self._size)
             self._size += self._plain.write(piece)
             self._has_ended = not piece
-        return _read(self._plain, offset, length)
+        return read_at(self._plain, offset, length)
 
     def close(self) -> None:
         self._packed.close()

@@ -7,19 +7,9 @@ import os
 from collections.abc import Callable, Iterator
 
 from hub.errors import reason
-from hub.send.local_file import (
-    Archive,
-    LocalFile,
-    Signature,
-    Unwanted,
-    is_packed,
-    log_of,
-    open_plain,
-    signature,
-    signature_of,
-)
+from hub.send.local_file import Archive, LocalFile, Unwanted, is_packed, log_of, open_plain
 from hub.sources.families import classify, rotations
-from hub.store.files import fresh_status
+from hub.store.files import FileSignature, file_signature, fresh_status, signature_of
 from hub.store.stale import is_stale
 from hub.words import spell
 
@@ -44,14 +34,14 @@ class LogFiles:
         renamed = [self._renamed] if self._renamed and self._renamed not in rotated else []
         return sorted(rotated, key=lambda other: classify(other).order) + renamed
 
-    def listing(self) -> dict[str, Signature]:
+    def listing(self) -> dict[str, FileSignature]:
         listed = {}
         for path in self.older_paths():
             with self.passing_over(path), contextlib.suppress(FileNotFoundError):
                 listed[path] = signature_of(fresh_status(path))
         return listed
 
-    def is_as_listed(self, listed: dict[str, Signature]) -> bool:
+    def is_as_listed(self, listed: dict[str, FileSignature]) -> bool:
         """But for growth."""
         return [(path, found[0]) for path, found in self.listing().items()] == [
             (path, found[0]) for path, found in listed.items()
@@ -71,7 +61,7 @@ class LogFiles:
                 with open_plain(path) as file:
                     yield file
                 return
-            if not self._archive or signature_of(self._archive.status) != signature(path):
+            if not self._archive or signature_of(self._archive.status) != file_signature(path):
                 self.close_archive()
                 self._archive = Archive(path)
             archive = self._archive

@@ -14,21 +14,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hub.send.job_note import JobNote, read_note, retire_note, write_note
-from hub.send.local_file import (
-    LocalFile,
-    Signature,
-    Unwanted,
-    is_binary_log,
-    is_packed,
-    open_plain,
-    signature_of,
-    why_unwanted,
-)
+from hub.send.local_file import LocalFile, Unwanted, is_binary_log, is_packed, open_plain, why_unwanted
 from hub.send.log_files import LogFiles, Unsettled
 from hub.send.wire import Answer, Copy, Mark, Piece
 from hub.sources.discover import Given
 from hub.sources.families import log_of_run
-from hub.store.files import decode_name
+from hub.store.files import FileSignature, decode_name, signature_of
 from hub.store.fingerprint import WINDOW
 from hub.store.launches import Launch
 from hub.store.stale import looks_again
@@ -40,7 +31,7 @@ _HOLE_PATIENCE_S = 5.0
 class Offer(NamedTuple):
     piece: Piece
     data: bytes = b""
-    rotated: Signature | None = None  # of the file that it is about, unless that is the live one
+    rotated: FileSignature | None = None  # of the file that it is about, unless that is the live one
 
 
 class Outgoing:
@@ -54,8 +45,8 @@ class Outgoing:
         self.older: list[str] = []  # as last listed
         self.must_list = True
         self._is_wanted = self._is_own = False
-        self._done: dict[Signature, int] = {}  # the rotated files that the hub has, each with its copy
-        self._not_held: Signature | None = None
+        self._done: dict[FileSignature, int] = {}  # the rotated files that the hub has, each with its copy
+        self._not_held: FileSignature | None = None
         self._live_copy = self.job.copy
         self._inode: int | None = None
         self._hole: tuple[int, float] = 0, math.inf  # up to where NULs have been waited for, and since when

@@ -14,12 +14,12 @@ from hub.errors import HubError, reason
 from hub.send import wire
 from hub.send.followed import POLL_S, Followed
 from hub.send.link import Away, Link, Rejected
-from hub.send.local_file import Unwanted, is_document, log_of, signature
+from hub.send.local_file import Unwanted, is_document, log_of
 from hub.send.log_files import LogFiles, Unsettled
 from hub.send.outgoing import Offer, Outgoing
 from hub.send.shortage import Shortage
 from hub.sources.discover import Given, discover, is_surely_log
-from hub.store.files import digest
+from hub.store.files import digest, file_signature
 from hub.words import spell
 
 _PROMPT_S, _BEHIND_S = 2.0, 10.0
@@ -33,9 +33,10 @@ _FIRST_REPORT_S, _LAST_REPORT_S = 30.0, 900.0
 
 class Sender:
     def __init__(self, paths: Sequence[str], origin: str, link: Link, say: Callable[[str], None]) -> None:
+        """`paths` are absolute."""
         self.paths, self.origin, self.link, self.say = paths, origin, link, say
         self.machine = this_machine()
-        self.id = digest("\0".join([self.machine, *sorted(map(os.path.abspath, paths))]))
+        self.id = digest("\0".join([self.machine, *sorted(paths)]))
         self.logs: dict[str, Followed] = {}
         self.passed_over = 0  # by their names
         self.missed: set[str] = set()  # in words: what was not sent, though no log waits for it
@@ -61,7 +62,7 @@ class Sender:
         for path, given in (beside | found.files).items():
             if not given.explicit and path in links and os.path.realpath(path) in real:
                 continue
-            files.setdefault(name := log_of(path), []).append(None if path == name else signature(path))
+            files.setdefault(name := log_of(path), []).append(None if path == name else file_signature(path))
             if name not in self.logs:
                 self.add(Outgoing(LogFiles(name), given, self.machine), is_new=self._has_scanned)
         for name, followed in list(self.logs.items()):

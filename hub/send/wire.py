@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from hub.store.fingerprint import WINDOW, Read, hash_of, tail_before
+from hub.store.fingerprint import Read, head_before, tail_before
 from hub.store.launches import Launch
 
 VERSION = 1
@@ -37,10 +37,10 @@ class Mark:
 
     @classmethod
     def of(cls, size: int, read: Read) -> Mark:
-        return cls(size, hash_of(read(0, min(size, WINDOW))), tail_before(size, read))
+        return cls(size, head_before(size, read), tail_before(size, read))
 
     def is_in(self, read: Read) -> bool:
-        return hash_of(read(0, min(self.size, WINDOW))) == self.head and tail_before(self.size, read) == self.tail
+        return head_before(self.size, read) == self.head and tail_before(self.size, read) == self.tail
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hub.sources.streams import Stream
-from hub.store.fingerprint import WINDOW, hash_of, tail_before, window_before
+from hub.store.fingerprint import WINDOW, hash_of, head_before, tail_before, window_before
 from hub.store.manifest import Cursor
 from parsers.text.lines import MAX_LINE
 
@@ -16,10 +16,8 @@ def continues(stream: Stream, cursor: Cursor) -> bool:
     """Whether this file holds the bytes that the cursor has passed."""
     if not cursor.offset:
         return True
-    return (
-        hash_of(stream.read(0, min(cursor.offset, WINDOW))) == cursor.head
-        and tail_before(cursor.offset, stream.read) == cursor.tail
-    )
+    offset, read = cursor.offset, stream.read
+    return head_before(offset, read) == cursor.head and tail_before(offset, read) == cursor.tail
 
 
 def is_earlier_copy(stream: Stream, cursor: Cursor, modified: float) -> bool:

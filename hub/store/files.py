@@ -1,11 +1,13 @@
 """Writing files so that a crash leaves either all of one or none of it."""
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +15,7 @@ from hub.errors import NoHardLinks
 from hub.store.sharing import share
 from hub.store.stale import looks_again
 
+FileSignature = tuple[int, int, int]
 # Without blocking, in case the file has just become a pipe.
 READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _NO_LINKS = (errno.EPERM, errno.EACCES, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EMLINK, errno.EXDEV)
@@ -54,6 +57,17 @@ def fresh_status(path: str) -> os.stat_result:
     """Only a regular file is opened: opening a pipe would start its waiting writer, and closing it would kill that."""
     status = os.stat(path)
     return _opened_status(path) if stat.S_ISREG(status.st_mode) else status
+
+
+def signature_of(status: os.stat_result) -> FileSignature:
+    """Changes when the file does."""
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def file_signature(path: str, status_of: Callable[[str], os.stat_result] = fresh_status) -> FileSignature | None:
+    with contextlib.suppress(OSError):
+        return signature_of(status_of(path))
+    return None
 
 
 @looks_again

@@ -2,9 +2,15 @@
 
 import hashlib
 from collections.abc import Callable
+from typing import IO
 
 WINDOW = 4096  # step lines end alike, so a short window would not tell two runs apart
 Read = Callable[[int, int], bytes]  # from an offset, a length
+
+
+def read_at(file: IO[bytes], offset: int, length: int) -> bytes:
+    file.seek(offset)
+    return file.read(length)
 
 
 def hash_of(data: bytes) -> str:
@@ -13,6 +19,10 @@ def hash_of(data: bytes) -> str:
 
 def window_before(end: int, read: Read) -> bytes:
     return read(max(end - WINDOW, 0), min(end, WINDOW))
+
+
+def head_before(end: int, read: Read) -> str:
+    return hash_of(read(0, min(end, WINDOW)))
 
 
 def tail_before(end: int, read: Read) -> str:

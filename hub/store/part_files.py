@@ -51,6 +51,6 @@ def write_parquet(path: Path, table: pa.Table) -> None:
         "column_encoding": {name: "DELTA_BINARY_PACKED" for name in names if name in _RISING},
     }
     with new_file(path) as file:
-        # Statistics leave NaN out, which makes some engines skip rows that hold one.
         options = packing if len(table) > _FEW_ROWS else {"compression": "none", "use_dictionary": False}
+        # Statistics leave NaN out, which makes some engines skip rows that hold one.
         pq.write_table(table, file, write_statistics=["step"], write_page_checksum=True, **options)

@@ -76,6 +76,11 @@ class Listing:
         return is_interruption(self.cause.ended_by if self.cause else None)
 
     @property
+    def counts_as(self) -> str:
+        """The status whose place it takes among those that need attention."""
+        return "stalled" if self.sender else "stopped" if self.is_interrupted else self.status
+
+    @property
     def shown_status(self) -> str:
         return status_word(self.status, self.sender)
 
@@ -85,7 +90,8 @@ class Listing:
         keys = vars(self) | {"cause": self.cause and vars(self.cause)}
         for left_out in ("error",) if self.members is not None else ("error", "chain", "members"):
             del keys[left_out]
-        return keys | ({"sender": vars(sender)} if (sender := keys.pop("sender")) else {})
+        del keys["sender"]
+        return keys | {"sender": vars(self.sender)} if self.sender else keys
 
 
 @dataclass
@@ -175,6 +181,4 @@ def eta_text(listed: Listing) -> str:
 
 
 def by_attention(listed: Listing) -> tuple[Any, ...]:
-    return STATUSES.index(
-        "stalled" if listed.sender else "stopped" if listed.is_interrupted else listed.status
-    ), natural(listed.name)
+    return STATUSES.index(listed.counts_as), natural(listed.name)

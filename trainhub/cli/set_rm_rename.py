@@ -60,11 +60,14 @@ def _is_over(hub: "Store", name: str) -> bool:
         brief = overview(hub.run(name)) if holder(hub.folder(name)) else None
     except HubError:
         return False
-    if brief and not brief.is_over() and (sent := sending(brief.run, time.time())):
-        if sent.state == "sending":
-            raise HubError(f"The run {name} is still training; stop its sender on {sent.origin} first.")
+    if brief is None:
+        return False
+    if brief.is_over():
         return True
-    return bool(brief and brief.is_over())
+    sent = sending(brief.run, time.time())
+    if sent and sent.state == "sending":
+        raise HubError(f"The run {name} is still training; stop its sender on {sent.origin} first.")
+    return sent is not None
 
 
 def rm(runs: StoredRunsArgument, store: StoreOption = None) -> None:
@@ -82,7 +85,8 @@ def rm(runs: StoredRunsArgument, store: StoreOption = None) -> None:
     for name in sorted(names, key=hub.__contains__):  # a misspelt name stops the command before anything goes
         copies = copies_of(hub, name)
         hub.remove(name, even_if_held=_is_over(hub, name))
-        sent = f", with its copy of {spell.plural(len(copies), 'file')} ({spell.size(remove_copies(hub, copies))})"
+        freed = remove_copies(hub, copies)
+        sent = f", with its copy of {spell.plural(len(copies), 'file')} ({spell.size(freed)})"
         warn(f"Removed {name}{sent if copies else ''}.")
 
 

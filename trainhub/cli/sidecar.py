@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hub import signals
 from hub.errors import HubError
 from hub.paths import local_path
 from trainhub.cli.common import warn
@@ -52,9 +53,7 @@ def stop_on_signals() -> threading.Event:
     for number in (signal.SIGTERM, signal.SIGINT):
         # From a thread, since the interrupted code may be holding the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    for name in ("SIGUSR1", "SIGUSR2"):  # Slurm's warning before the time limit is meant for the job
-        if hasattr(signal, name):
-            signal.signal(signal.Signals[name], signal.SIG_IGN)
+    signals.ignore(*signals.WARNINGS)
     return stop
 
 

@@ -1,12 +1,12 @@
 """`trainhub watch`."""
 
 import os
-import signal
 import threading
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hub import signals
 from hub.errors import HubError
 from trainhub.cli.common import choose_formats, do_without_pandas, open_store, warn
 from trainhub.cli.options import FormatOption, FormatsOption, RunOption, StoreOption
@@ -87,7 +87,6 @@ def _watch_until_the_job_ends(watcher: "Watcher", own: "Attachment", stop: threa
         own.ending = await_the_end()
         stop.set()
 
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+    signals.ignore("SIGTERM", "SIGINT", "SIGHUP")
     threading.Thread(target=stop_with_the_job, daemon=True).start()
     watcher.watch(stop)
